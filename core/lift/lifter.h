@@ -48,6 +48,8 @@ class Lifter {
     void settle();
     // Leaves only constants and temporaries, which also hold across loops and handlers.
     void pin(std::size_t count = SIZE_MAX);  // from the bottom
+    // Builds the lists that Dynamo shuffles, since each way to a join has copies of its own.
+    void pin_lists();
 
     // The stack must be settled. A copy shares no list with the original.
     [[nodiscard]] Exprs save() const;

@@ -121,6 +121,12 @@ void Lifter::pin(std::size_t count) {
     for (std::size_t index = 0; index < std::min(count, stack_.size()); ++index) settle_slot(index, true);
 }
 
+void Lifter::pin_lists() {
+    settle();
+    for (std::size_t index = 0; index < stack_.size(); ++index)
+        settle_slot(index, has_mark(stack_[index], mark::kShuffled));
+}
+
 void Lifter::settle_slot(std::size_t index, bool pins) {
     Expr* value = stack_[index];
     if (!pins && is_settled(value)) return;

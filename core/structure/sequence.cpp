@@ -8,6 +8,10 @@ namespace {
 constexpr std::int64_t kMostGrowth = 8;
 constexpr std::int64_t kSpareSteps = 1000;
 
+bool same_value(const Expr* a, const Expr* b) {
+    return a == b || (is_constant(a, ConstantKind::None) && is_constant(b, ConstantKind::None));
+}
+
 }  // namespace
 
 Structurer::Structurer(Unit& unit, const Graph& graph, Lifter& lifter, Hints& hints)
@@ -241,18 +245,18 @@ Structurer::Exits Structurer::hole(Edge edge, Block* block, std::int32_t line) {
 // One stack for all the holes. Where their values differ, each hole assigns its own to a shared temporary.
 Exprs Structurer::unify(std::vector<Hole>& holes) {
     const Exprs first = holes[0].stack;
-    if (std::ranges::all_of(holes, [&](const Hole& each) { return std::ranges::equal(each.stack, first); }))
-        return first;
+    const auto agrees = [&](const Hole& each) { return std::ranges::equal(each.stack, first, same_value); };
+    if (std::ranges::all_of(holes, agrees)) return first;
     for (Hole& each : holes) {
         lifter_.write_to(each.block);
         lifter_.restore(each.stack);
-        lifter_.pin();
+        lifter_.pin_lists();
         each.stack = lifter_.save();
     }
     const Exprs shared = build_.arena().copy<Expr*>(holes[0].stack);
     for (std::size_t slot = 0; slot < shared.size(); ++slot) {
-        if (std::ranges::all_of(holes, [&](const Hole& each) { return each.stack[slot] == shared[slot]; }))
-            continue;
+        const auto shares = [&](const Hole& each) { return same_value(each.stack[slot], shared[slot]); };
+        if (std::ranges::all_of(holes, shares)) continue;
         shared[slot] = unit_.temporary();
         for (const Hole& each : holes) {
             lifter_.write_to(each.block);
