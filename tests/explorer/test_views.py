@@ -104,6 +104,13 @@ def test_the_theme_follows_the_system_until_it_is_switched(open_page, training, 
 
 def test_files_that_are_no_stage_can_be_read(open_page, training, expect):
     page = open_page(training.root, "#/files")
+    expect(page.locator(".file a").first).to_have_text("full_code_for_step_0.py")
+    expect(page.locator(".file", has_text="sources/training").locator(".dim")).to_have_text("training.py")
+    graph = training.recording.graphs[0]
+    page.locator("main summary", has_text=f"{graph.name} step, entry 1").click()
+    expect(page.locator(".file", has_text=graph.stage("output_code", "backward").file)).to_contain_text(
+        "Inductor's wrapperbackwardtakes breakpoints"
+    )
     page.get_by_role("link", name="full_code_for_step_0.py").click()
     expect(page.locator(".listing")).to_contain_text("def step(blocks, a, b):")
 
@@ -139,6 +146,27 @@ def test_findings_and_timings_lead_to_their_kernel(open_page, copied, expect):
     expect(page.locator(".heading.chosen")).to_contain_text("50% of the graph's time")
 
 
+def test_many_findings_leave_the_overview_within_reach(open_page, copied, expect):
+    recording = load(copied).recording
+    recording.findings += [
+        Finding("nan", f"Operator {number} made NaN", graph.name, stage="eager")
+        for number in range(5)
+        for graph in recording.graphs[:2]
+    ]
+    Writer(copied, recording).save()
+
+    page = open_page(write_report(copied))
+    expect(page.locator(".tile", has_text="wrong")).to_have_text("5wrong numbers")
+    cards = page.locator(".card.bad")
+    expect(cards).to_have_count(3)
+    expect(cards.first).to_contain_text("Your program, in eager mode too")
+    page.get_by_text("2 more findings").click()
+    expect(cards).to_have_count(5)
+    page.get_by_text("The same in 1 more graph").first.click()
+    cards.first.locator(".card").get_by_role("link", name=recording.graphs[1].name).click()
+    expect(page.locator('.pane[data-stage="captured"]')).to_contain_text(recording.graphs[1].name)
+
+
 RANK_PROGRAM = """
     import os, torch, dynascope
 
@@ -160,7 +188,8 @@ def test_the_last_rank_to_end_writes_a_page_with_a_rank_selector(
         assert (tmp_path / f"dump/rank_{rank}/index.html").exists()
 
     page = open_page(tmp_path / "dump")
-    expect(page.locator(".card h3")).to_have_text("rank 1 compiled something else than rank 0")
+    expect(page.locator(".card h3")).to_have_text("rank 1 compiled differently from rank 0")
+    expect(page.locator("nav h2").first).to_have_text("Compiled on rank 0")
     page.get_by_role("link", name="Stages").click()
     captured = page.locator('.pane[data-stage="captured"]')
     expect(captured).to_contain_text("= l_x_.sin()")

@@ -48,7 +48,7 @@ def _rank_differences(parts: Sequence[Part]) -> list[dict[str, str]]:
     groups = group_ranks(parts)
     return [
         {
-            "title": f"{name_ranks(group.ranks)} compiled something else than {name_ranks(groups[0].ranks)}",
+            "title": f"{name_ranks(group.ranks)} compiled differently from {name_ranks(groups[0].ranks)}",
             "rank": group.ranks[0],
             "text": plain(difference_lines(group.difference, groups[0].ranks[0], group.ranks[0]))
             if group.difference

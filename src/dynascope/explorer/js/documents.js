@@ -6,7 +6,7 @@
 import { languageOf, markDocstrings } from "./syntax.js";
 import { cached, duration, grouped, unique } from "./util.js";
 
-const STAGE_TITLES = new Map([
+export const STAGE_TITLES = new Map([
   ["captured", "Captured graph"],
   ["pre_grad", "Pre-grad graph"],
   ["joint", "Joint graph"],

@@ -1,8 +1,18 @@
 // The overview's sections on wrong numbers and on speed.
 import { documentsOf } from "./documents.js";
 import { fold, h, joined, paged } from "./dom.js";
-import { duration, rankName, unique } from "./util.js";
+import { placeKey } from "./run.js";
+import { counted, duration, grouped, rankName, unique } from "./util.js";
 import { bar, card, facts, link, placeLink, quote, section, table } from "./widgets.js";
+
+const FIRST_WRONG = new Map([
+  ["eager", "Your program, in eager mode too"],
+  ["captured", "Dynamo's capture"],
+  ["aot", "AOTAutograd's graph"],
+  ["inductor", "Inductor's kernels"],
+  ["backend", "The backend"],
+]);
+const FIRST_FINDINGS = 3; // One bad number makes more, and the rest of the overview must stay within reach.
 
 /** A kernel's name, as a link to the panes with that kernel selected. */
 function kernelLink(part, graphName, direction, name, where) {
@@ -20,7 +30,7 @@ function kernelLink(part, graphName, direction, name, where) {
   });
 }
 
-function findingCard(part, finding) {
+function findingCard(part, finding, ...more) {
   const where = { rank: part.label };
   const at = { ...where, entry: part.graphs.get(finding.graph)?.compilation };
   const kernels = finding.kernels.map((name) =>
@@ -45,26 +55,44 @@ function findingCard(part, finding) {
             " › ",
           ),
       ],
-      ["Stage", joined([finding.stage, finding.graph], " in ")],
+      ["Starts in", FIRST_WRONG.get(finding.stage) ?? finding.stage],
+      ["Graph", at.entry ? link(finding.graph, "panes", at) : finding.graph],
       ["Operators", finding.operators.join(", ")],
-      ["Kernels", joined(kernels, ", ")],
+      ["Kernels", paged(kernels, (kernel) => h("div", kernel), 4)],
       ["Inputs", finding.inputs.map((input) => h("div", h("code", input)))],
-      ["Details", finding.details.join(" ")],
+      ["Details", finding.details.map((sentence) => h("div", sentence))],
       [
         "Reproduce",
         finding.reproducer && link(finding.reproducer, "file", { path: finding.reproducer, ...where }),
       ],
     ),
+    more,
   );
 }
 
-export function numericsSection(run, labels) {
+/** The findings of some ranks as [label, finding], with those together that say the same of one line. */
+export function alikeFindings(run, labels) {
   const findings = run.parts
     .filter(({ label }) => labels.includes(label))
     .flatMap(({ label, recording }) => recording.findings.map((finding) => [label, finding]));
+  const key = ([, { message, direction, stage, locations }]) =>
+    [message, direction, stage, locations.slice(0, 1).map(placeKey)].join("\n");
+  return [...grouped(findings, key).values()];
+}
+
+export function numericsSection(run, groups) {
+  const one = ([label, finding], ...more) => findingCard(run.part(label), finding, ...more);
+  const show = ([first, ...others]) =>
+    one(
+      first,
+      others.length > 0 &&
+        fold(`The same in ${counted(others.length, "more graph")}`, () => paged(others, (each) => one(each), 10)),
+    );
+  const rest = groups.slice(FIRST_FINDINGS);
   return section(
     "Wrong numbers",
-    paged(findings, ([label, finding]) => findingCard(run.part(label), finding), 30),
+    groups.slice(0, FIRST_FINDINGS).map(show),
+    rest.length > 0 && fold(counted(rest.length, "more finding"), () => paged(rest, show, 30)),
   );
 }
 

@@ -1,7 +1,7 @@
 // The first view: what `dynascope why` says, with links into the stages.
 import { fold, h, joined, paged } from "./dom.js";
 import { href } from "./router.js";
-import { numericsSection, speedSection } from "./measurements.js";
+import { alikeFindings, numericsSection, speedSection } from "./measurements.js";
 import { wording } from "./run.js";
 import { clip, counted, duration, largest, rankName, sum, unique } from "./util.js";
 import { card, facts, link, placeLink, prose, quote, section, table, timeBar, timeChart } from "./widgets.js";
@@ -27,17 +27,18 @@ export function overview(run, part, route) {
   const setting = [
     torch && `torch ${torch}`,
     python && `Python ${python}`,
-    merged && counted(run.labels.length, "rank"),
+    merged ? counted(run.labels.length, "rank") : rankName(part.label),
   ];
+  const findings = alikeFindings(run, merged ? run.labels : [part.label]);
   return h(
     "div.page",
     h("h1", "Overview ", h("small.dim", joined(setting, " · "))),
-    totals(diagnosis),
+    totals(diagnosis, findings.length),
     notices(diagnosis.problems, "bad"),
     notices(diagnosis.notes, ""),
     section("Compiler errors", cards(diagnosis.errors, errorCard)),
-    numericsSection(run, merged ? run.labels : [part.label]),
     merged && section("Ranks", rankDifferences(run)),
+    numericsSection(run, findings),
     h(
       "div.columns",
       section(
@@ -56,7 +57,7 @@ export function overview(run, part, route) {
   );
 }
 
-function totals({ totals: { functions, graphs, breaks, recompiles, seconds } }) {
+function totals({ totals: { functions, graphs, breaks, recompiles, seconds } }, findings) {
   const tile = (count, noun, warn) =>
     h(`div.tile.${warn && count ? "warn" : ""}`, h("b", String(count)), count === 1 ? noun : `${noun}s`);
   if (!functions && !graphs)
@@ -67,6 +68,7 @@ function totals({ totals: { functions, graphs, breaks, recompiles, seconds } }) 
     tile(graphs, "graph"),
     tile(breaks, "graph break", true),
     tile(recompiles, "recompile", true),
+    findings > 0 && tile(findings, "wrong number", true),
     seconds > 0 && h("div.tile", h("b", duration(seconds)), "compile time"),
   );
 }

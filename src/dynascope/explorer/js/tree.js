@@ -3,7 +3,7 @@ import { documentsOf } from "./documents.js";
 import { fold, h, paged, scrollWithin, setChildren } from "./dom.js";
 import { AS_PICTURE } from "./pane.js";
 import { href } from "./router.js";
-import { clip } from "./util.js";
+import { clip, rankName } from "./util.js";
 
 const DEEPEST_INDENT = 6;
 
@@ -27,7 +27,7 @@ export class Tree {
     setChildren(
       this.element,
       this.#item("Overview", href("overview"), route.view === "overview"),
-      h("h2", "Compiled functions"),
+      h("h2", part.label ? `Compiled on ${rankName(part.label)}` : "Compiled functions"),
       paged(roots, (root) => this.#function(root, []), 200),
       h("h2", "Dump"),
       this.#item("Files", href("files"), route.view === "files"),
