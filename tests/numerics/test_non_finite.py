@@ -56,6 +56,29 @@ def test_nan_only_in_backward(capture, source_of, reproduce, backend):
         assert "FAULT" in reproduce(run.root, finding).stdout
 
 
+def test_an_infinity_that_came_in_is_blamed_on_no_operator(capture):
+    with capture(numerics=True) as run:
+        torch.compile(lambda x: (x + 1) * 0, backend="aot_eager")(torch.tensor([1.0, torch.inf]))
+    (finding,) = run.recording.findings
+    assert finding.details[0] == "The infinity among its inputs came from the graph's own inputs."
+
+
+class Layer(torch.nn.Linear):
+    def forward(self, x):
+        return (super().forward(x) + 10).sqrt()
+
+
+def test_layers_that_share_a_line_are_told_apart(capture):
+    layers = torch.nn.Sequential(*(Layer(size, size + 1) for size in (2, 3, 4)))
+    layers[1].bias.data.fill_(-100)
+    with capture(numerics=True) as run:
+        torch.compile(lambda layers, x: layers(x))(layers, torch.ones(2, 2))
+    (finding,) = run.recording.findings
+    assert finding.details[0] == "It is in the module layers.1."
+    generated = [kernel.name for kernel in run.recording.graphs[0].kernels if kernel.language == "cpp"]
+    assert (len(generated), finding.kernels) == (3, [generated[1]])
+
+
 class Countdown(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -81,7 +81,7 @@ def describe_nodes(session: Session, graph: Graph, gm: Any, kind: str) -> list[N
         described = Node(node.name, node.op, _target(node.target), inputs, stack=stack, origins=origins)
         described.arguments = session.shorten(arguments)
         described.values = [_tensor_info(tensor) for tensor in _tensors(_value(node))]
-        described.module = _module(node)
+        described.module = module_path(node)
         nodes.append(described)
     return nodes
 
@@ -135,7 +135,7 @@ def _tensor_info(tensor: torch.Tensor) -> TensorInfo:
     return TensorInfo(_shape(tensor), _dtype(tensor), str(tensor.device), stride, tensor.requires_grad)
 
 
-def _module(node: Any) -> str:
+def module_path(node: Any) -> str:
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     if not modules:
         return ""

@@ -79,6 +79,8 @@ class Numerics(Observer):
                 0, f"The infinity among its inputs came from {operator}{f' at {line}' if line else ''}."
             )
             finding.locations += [line] if line and line not in finding.locations else []
+        if sites and sites[0].module:
+            finding.details.insert(0, f"It is in the module {sites[0].module}.")
         if graph is None:
             return
         kernels = (name for site in found.compiled_sites or sites for name in self._kernels(graph, site))
@@ -89,11 +91,21 @@ class Numerics(Observer):
             finding.locations = [function.location] if function and function.location else []
 
     def _kernels(self, graph: Graph, site: Site) -> list[str]:
-        """Those that hold the node; if one of Inductor's passes replaced it, those that hold its line."""
+        """Those that hold the node; if a pass replaced it, those that hold its line in the same module."""
         line = self._line(site)
         kernels = [k for k in graph.kernels if k.direction == site.direction]
         on_line = [k for k in kernels if line is None or line in k.locations]
-        return [k.name for k in [k for k in on_line if site.node in k.nodes] or (on_line if line else [])]
+        holding = [k for k in on_line if site.node in k.nodes]
+        if holding or line is None:
+            return [k.name for k in holding]
+        own = {
+            (stage.file, node.name)
+            for stage in graph.stages
+            for node in stage.nodes
+            if node.module == site.module and line in node.stack
+        }
+        in_module = [k for k in on_line if any((k.stage, name) in own for name in k.nodes)]
+        return [k.name for k in in_module or on_line]
 
     def _write_reproducer(self, finding: Finding, found: Discovery, graph: Graph | None) -> None:
         assert found.reproducer

@@ -8,13 +8,14 @@ import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import fx
 
 from dynascope.capture import dispatch
+from dynascope.capture.fx_nodes import module_path
 
 aten = torch.ops.aten
 Node = Any
@@ -28,6 +29,7 @@ class Site:
     direction: str = "forward"
     node: str = ""  # Its name in the AOT graph, if it is from there.
     part_of: str = ""  # The operator that was decomposed into it.
+    module: str = ""  # Such as layers.3.norm, which tells apart the layers that share a line.
 
 
 class Code:
@@ -50,8 +52,8 @@ class Code:
         for node in module.graph.nodes:
             copy = copies[node] = graph.node_copy(node, copies.__getitem__)
             part_of = str(node.meta.get("original_aten") or "")
-            site = Site(node.stack_trace or "", direction or "forward", direction and node.name, part_of)
-            copy.meta = {"site": site}
+            name, path = direction and node.name, module_path(node)
+            copy.meta = {"site": Site(node.stack_trace or "", direction or "forward", name, part_of, path)}
             if node.op in ("get_attr", "call_module"):
                 value = operator.attrgetter(node.target)(module)
                 if isinstance(value, fx.GraphModule):
@@ -186,7 +188,9 @@ class _Cursor(threading.local):
             return site_of(self.node)
         number, name = dispatch.running_autograd_node()
         index = bisect.bisect_right(self.numbers, number) - 1
-        return Site(self.sites[index].stack_trace, "backward", part_of=name) if index >= 0 else Site()
+        return (
+            replace(self.sites[index], direction="backward", node="", part_of=name) if index >= 0 else Site()
+        )
 
 
 cursor = _Cursor()

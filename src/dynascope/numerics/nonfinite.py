@@ -21,6 +21,7 @@ from dynascope.numerics.lenses import UNINITIALISED, fresh_results, is_inexact
 from dynascope.numerics.summary import position
 
 MOST_SUSPECTS = 64
+_GIVEN = ("the graph's own inputs", Site())  # The source of an infinity that no operator of it made.
 _TESTS = {"nan": torch.isnan, "inf": torch.isinf}
 
 
@@ -39,7 +40,7 @@ class _Heal(Lens):
         super().__init__()
         self._kind, self._test, self._spare = kind, _TESTS[kind], spare
         self._count = 0
-        self._infinities: dict[int, tuple[str, Site] | None] = {}  # By storage.
+        self._infinities: dict[int, tuple[str, Site]] = {}  # By storage.
         self.makers: list[int] = []
         self.origin: Origin | None = None
 
@@ -70,8 +71,8 @@ class _Heal(Lens):
     def _source_of_infinity(self, inputs: list[Tensor]) -> tuple[str, Site] | None:
         if self._spare is None or self.origin:
             return None
-        sources = (self._infinities.get(dispatch.storage_id(t)) for t in inputs if t.isinf().any())
-        return next(filter(None, sources), None)
+        sources = (self._infinities.get(dispatch.storage_id(t), _GIVEN) for t in inputs if t.isinf().any())
+        return next(sources, None)
 
     def _newly_bad(self, op: Any, arguments: Any, result: Tensor) -> Tensor | None:
         bad = self._test(result)
