@@ -21,7 +21,7 @@ BACKENDS = ["aot_eager", "inductor"]
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="Holds capture and the decompiler against real models.")
     parser.add_argument(
-        "models", nargs="*", help="classes of transformers, or ResNet-18; by default, models.txt"
+        "models", nargs="*", help="classes of transformers, ResNet-18, or timm/NAME; by default, models.txt"
     )
     parser.add_argument("--backend", choices=BACKENDS, help="by default, both")
     parser.add_argument("--results", type=Path, help="add outcomes to this file, and skip what it has passed")

@@ -40,8 +40,7 @@ def check(name: str, backend: str, keep: Path | None = None) -> Outcome:
     outcome, started = Outcome(name, backend), time.process_time()
     blame = "cannot be built"
     try:
-        model = zoo.build(name)
-        inputs = zoo.inputs(model)
+        model, inputs = zoo.build(name)
         _step(copy.deepcopy(model), inputs, training=True)
         blame = "plain fails"
         expected = _compiled_job(model, inputs, backend)()
@@ -108,7 +107,7 @@ def _step(model: Any, inputs: Results, *, training: bool) -> Results:
         seed(0)
     with torch.set_grad_enabled(training):
         output = model.train(training)(**inputs)
-    tensors = [leaf for leaf in tree_leaves(dict(output)) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaf for leaf in tree_leaves(output) if isinstance(leaf, torch.Tensor)]
     results = {f"output {index}": tensor for index, tensor in enumerate(tensors)}
     if training:
         tensors[0].square().mean().backward()  # The loss, where the model computes one.
