@@ -74,3 +74,17 @@ def test_a_stage_under_another_graph_is_noticed(tool, torch, capture, kind):
         (run.root / stage.file).write_text(text)
     first.nodes, second.nodes = second.nodes, first.nodes
     assert any("comes from another graph" in problem for problem in misfiled(run.dump))
+
+
+def test_a_kernel_under_another_call_or_graph_is_noticed(tool, torch, capture):
+    misfiled = tool("model_check.filing").misfiled
+    with capture() as run:
+        torch.compile(branching)(torch.ones(3))
+    assert list(misfiled(run.dump)) == []
+
+    first, second = run.recording.graphs
+    first.kernels[0].wrapper_lines[0] -= 1
+    second.kernels[0].nodes = first.kernels[0].nodes
+    wrong_line, wrong_nodes = misfiled(run.dump)
+    assert f"does not call {first.kernels[0].name}" in wrong_line
+    assert f"{second.kernels[0].name} fuses nodes that" in wrong_nodes

@@ -91,6 +91,22 @@ def test_views_fallbacks_concatenation_branches_and_mutation(capture, torch):
     assert "into arg1_1" in run.text("*.svg")
 
 
+def test_routines_that_write_in_place_have_their_wrapper_lines(capture, torch):
+    def in_place(x, index):
+        spectrum = torch.fft.fft(x.to(torch.complex64)).real
+        scattered = x.scatter_reduce(0, index, spectrum, "prod")
+        return scattered.index_put((scattered > 0,), x[0]).bernoulli_(0.5)
+
+    with capture() as run:
+        torch.compile(in_place)(torch.ones(4), torch.arange(4))
+    (graph,) = run.recording.graphs
+    lines = run.dump.read_text(graph.stage("output_code").file).split("\n")
+    assert "aten.copy_" in [kernel.callee for kernel in graph.kernels]
+    for kernel in graph.kernels:
+        (number,) = kernel.wrapper_lines
+        assert f"{kernel.callee.removeprefix('aten')}(" in lines[number - 1]
+
+
 def test_the_line_that_calls_a_module_covers_what_the_module_does(capture, torch):
     layer = torch.nn.Linear(4, 4, bias=False)
 

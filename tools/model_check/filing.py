@@ -80,7 +80,7 @@ def _foreign_kernels(graph: Graph, dump: Dump) -> Iterator[str]:
     for kernel in graph.kernels:
         wrapper = (dump.read_text(kernel.wrapper) or "").splitlines()
         call = "".join(line for number, line in enumerate(wrapper, 1) if number in kernel.wrapper_lines)
-        if kernel.wrapper not in stages or kernel.callee not in call:
+        if kernel.wrapper not in stages or kernel.callee.removeprefix("aten") not in call:
             yield f"{kernel.wrapper} does not call {kernel.name} on lines {kernel.wrapper_lines}"
         known = {node.name for node in stages[kernel.stage].nodes} if kernel.stage in stages else set()
         if not known.issuperset(kernel.nodes):

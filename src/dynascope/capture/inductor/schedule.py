@@ -15,6 +15,8 @@ from typing import Any
 from torch import Tensor
 from torch._inductor.virtualized import V
 
+from dynascope.capture.inductor.wrapper import COPY
+
 # Extern nodes that only unpack a result or compute with sizes.
 _NOT_CALLS = ("MultiOutput", "Assert", "Dynamic")
 _VALUES = (Tensor, list, tuple)  # As opposed to sizes, which the wrapper computes.
@@ -112,7 +114,8 @@ class _Follower:
         elif not node.is_extern():
             self._waiting.append(node)
         elif not kind.startswith(_NOT_CALLS):
-            self._record([getattr(node.node, "python_kernel_name", None) or kind], [node], extern=True)
+            callee = COPY if kind == "DeviceCopy" else getattr(node.node, "python_kernel_name", None)
+            self._record([callee or kind], [node], extern=True)
         elif reads := self._reads([node]):
             self._extend_writer(reads[0], list(node.get_buffer_names()))
 

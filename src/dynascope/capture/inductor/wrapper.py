@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 _SUFFIXES = {"cpp": "cpp", "cuda": "cu", "cutlass": "cu", "rocm": "hip", "metal": "metal"}
 _PYTHON = {"triton", "halide", "pallas", "cutedsl"}
+COPY = "aten.copy_"  # The one routine that the wrapper calls as a method, of its destination.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Wrapper:
         callee = _dotted(call.func)
         if function:
             lines = range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
-            self._calls[function, callee.removesuffix(".run")].append(lines)  # Triton launches by `run`.
+            callee = COPY if callee.endswith(".copy_") else callee.removesuffix(".run")  # Triton's launch.
+            self._calls[function, callee].append(lines)
         elif isinstance(statement, ast.Assign) and callee.startswith("async_compile."):
             constants = (argument.value for argument in call.args if isinstance(argument, ast.Constant))
             source = next((text for text in constants if isinstance(text, str) and "\n" in text), "")
