@@ -34,15 +34,18 @@ def first_training_step(layers: int, captured: bool) -> list[float]:
         return [time.perf_counter() - started, sum(os.times()[:4]) - used]
 
 
+def cold_step(layers: int, captured: bool) -> list[float]:
+    with tempfile.TemporaryDirectory() as cache:
+        env = {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        return list(in_new_process(first_training_step, layers, captured, env=env))
+
+
 def cold_compile() -> Iterator[Row]:
     versions = f"torch {version('torch')}, transformers {version('transformers')}"
-    for layers in (2, 20):
-        times = []
-        for captured in (False, True):
-            with tempfile.TemporaryDirectory() as cache:
-                env = {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-                times.append(in_new_process(first_training_step, layers, captured, env=env))
-        (plain, plain_used), (watched, watched_used) = times
+    # One compile varies by more than capture adds, so the sides take turns and each keeps its least time.
+    for layers, rounds in ((2, 3), (20, 2)):
+        turns = [(cold_step(layers, False), cold_step(layers, True)) for _ in range(rounds)]
+        (plain, plain_used), (watched, watched_used) = map(min, zip(*turns, strict=True))
         yield Row(
             f"Cold Inductor compile of GPT-2 at {layers} layers under capture, against without",
             watched / plain,

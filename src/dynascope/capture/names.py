@@ -9,6 +9,7 @@ GRAPH_PREFIX = "__compiled_fn_"
 
 _UUID = re.compile(r"(__(?:compiled_fn|resume_at)[_0-9]*?)_[0-9a-f]{8}(?:_[0-9a-f]{4}){3}_[0-9a-f]{12}")
 _NAME_WITH_ID = re.compile(r"\b(\w*?)_[0-9]{7,}_c([0-9]+)\b")
+_ID = re.compile(r"_[0-9]{7,}_c[0-9]")  # Far quicker to look for than the name that it ends.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=[>,;])")
 _LONGEST_NAME_BYTES = 120
 
@@ -22,7 +23,7 @@ class Shortener:
 
     def __call__(self, text: str) -> str:
         text = _ADDRESS.sub("", _UUID.sub(r"\1", text))
-        return _NAME_WITH_ID.sub(self._drop_id, text) if "_c" in text else text
+        return _NAME_WITH_ID.sub(self._drop_id, text) if _ID.search(text) else text
 
     def _drop_id(self, match: re.Match[str]) -> str:
         if match[0] not in self._short:
