@@ -74,14 +74,20 @@ def _forget_all_but(known: set[tuple[int, str]]) -> None:
     shared = {code_id for code_id, _ in known}
     ours = [(code, entry) for key, code, entry in _entries() if key not in known]
     for code, entry in ours:
-        state = getattr(entry.guard_manager, "extra_state", None)
-        if id(code) in shared and state is not None:
-            deleted = guards.DeletedGuardManagerWrapper("dynascope.compare has ended")
-            # Torch cannot remove one entry. One that belongs to another object is at least not counted.
-            deleted.id_matched_objs = {"": weakref.ref(_Backend)}
-            state.invalidate(entry, deleted)
+        if id(code) in shared:
+            _retire(entry)
     for code in [code for code, _ in ours if id(code) not in shared]:
         eval_frame.reset_code(code)
+
+
+def _retire(entry: Any) -> None:
+    """Torch cannot remove one entry. One that belongs to another object is at least not counted."""
+    deleted = guards.DeletedGuardManagerWrapper("dynascope.compare has ended")
+    deleted.id_matched_objs = {"": weakref.ref(_Backend)}
+    if hasattr(guards, "_invalidate_cache_entry"):
+        guards._invalidate_cache_entry(entry.guard_manager, deleted)
+    elif (state := getattr(entry.guard_manager, "extra_state", None)) is not None:
+        state.invalidate(entry, deleted)
 
 
 def guard_seconds(run: Callable[[], object]) -> float | None:

@@ -294,7 +294,8 @@ class _Checker:
     def _check_distinct(self) -> None:
         first_names: dict[int, str] = {}
         tensors = []  # Kept so that no id is used twice.
-        for source in self._manager.no_tensor_aliasing_sources:
+        for listed in self._manager.no_tensor_aliasing_sources:
+            source = listed if isinstance(listed, str) else listed.name
             try:
                 tensors.append(self._evaluate(source))
             except Exception:

@@ -90,7 +90,11 @@ def inductor_settings() -> dict[str, Any]:
     """Those in force that are not the defaults, as `torch.compile(options=...)` makes them."""
     from torch._inductor import config
 
-    entries = ((name, entry) for name, entry in config._config.items() if not getattr(entry, "alias", None))
+    entries = (
+        (name, entry)
+        for name, entry in config._config.items()
+        if not getattr(entry, "alias", None) and not getattr(entry, "deprecated", False)  # Reading one warns.
+    )
     values = ((name, getattr(config, name), entry.default) for name, entry in entries)
     return {name: value for name, value, default in values if value is not default and value != default}
 
