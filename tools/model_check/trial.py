@@ -69,7 +69,7 @@ def _problems(
     outcome.frames, outcome.graphs = len(frames), len(recording.graphs)
     outcome.kernels = sum(len(graph.kernels) for graph in recording.graphs)
     yield from dump.problems
-    yield from (f"capture could not {fault.task}: {fault.message}" for fault in recording.faults)
+    yield from (f"capture failed at {fault.task}: {fault.message}" for fault in recording.faults)
     yield from (f"{frame.file} does not decompile: {frame.error}" for frame in frames if frame.error)
     if not any(graph.stage("backward") for graph in recording.graphs):
         yield "the dump has no backward graph"

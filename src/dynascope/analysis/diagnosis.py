@@ -143,7 +143,7 @@ def _missing_ranks(parts: Sequence[Part]) -> list[str]:
 
 def _notes(part: Part) -> list[str]:
     recording = part.recording
-    notes = [*recording.notes, *(f"dynascope failed to {f.task}: {f.message}" for f in recording.faults)]
+    notes = [*recording.notes, *(f"dynascope failed at {f.task}: {f.message}" for f in recording.faults)]
     notes += [f"numerics of {c.graph} ({c.direction}): {note}" for c in recording.checks for note in c.notes]
     if recording.checks and not recording.findings:
         compared = len({check.graph for check in recording.checks if check.compared})

@@ -19,7 +19,7 @@ Folder = str | os.PathLike[str]
 
 
 def require_torch() -> None:
-    advice = 'Capturing torch.compile needs torch 2.8 or newer: pip install "dynascope[torch]"'
+    advice = 'Capturing torch.compile needs torch 2.8 or newer: pip install "torch>=2.8"'
     if find_spec("torch") is None:
         raise ModuleNotFoundError(advice, name="torch")
     if (version := import_module("torch").__version__) < (2, 8) and not version.startswith("2.8"):

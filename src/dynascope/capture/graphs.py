@@ -9,6 +9,7 @@ from typing import Any
 
 from torch._dynamo.backends import debugging
 from torch._dynamo.backends.registry import lookup_backend
+from torch._functorch._aot_autograd import logging_utils
 from torch.fx import GraphModule, graph_module
 
 from dynascope.capture.fx import make_steppable, write_printed_stage, write_stage
@@ -84,7 +85,7 @@ class Graphs(Observer):
 
     def _stage_of(self, graph: Graph, gm: Any) -> Stage:
         """Under DDP a graph is compiled in parts, each with a forward and a backward stage."""
-        direction, running = self.session.current_direction(), self.session.shared(_Running)
+        direction, running = _current_direction(), self.session.shared(_Running)
         names = {node.name for node in gm.graph.nodes}
         waiting = [s for s in graph.stages if s.kind == direction and s.file not in running]
         stage = max(waiting, key=lambda s: -len(names ^ {node.name for node in s.nodes}), default=None)
@@ -105,6 +106,11 @@ class Graphs(Observer):
             return execute(source, *args, **kwargs)
 
         return execute_observed
+
+
+def _current_direction() -> str:
+    backward = any(name.endswith("backward") for name in logging_utils.graph_being_compiled)
+    return "backward" if backward else "forward"
 
 
 def _operations(nodes: list[Node]) -> list[tuple[object, ...]]:

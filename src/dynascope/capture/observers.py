@@ -15,5 +15,6 @@ OBSERVERS = (
     "dynascope.capture.first_call:FirstCalls",
     "dynascope.capture.numerics:Numerics",
     "dynascope.capture.pauses:Pauses",
+    "dynascope.capture.newer_torch:NewerTorch",
     "dynascope.capture.page:Page",  # Keep it last: it shows what the others have finished.
 )

@@ -19,7 +19,6 @@ from types import CodeType
 from typing import Any, TypeVar
 
 import torch
-from torch._functorch._aot_autograd import logging_utils
 from torch._guards import CompileContext
 
 from dynascope import __version__
@@ -302,7 +301,3 @@ class Session:
         """The graph that the calling thread is compiling, in a lazily compiled backward too."""
         compilation = self.current_compilation()
         return self._graphs.get(compilation.id) if compilation else None
-
-    def current_direction(self) -> str:
-        backward = any(name.endswith("backward") for name in logging_utils.graph_being_compiled)
-        return "backward" if backward else "forward"

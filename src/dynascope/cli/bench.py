@@ -87,7 +87,7 @@ def _obstacle(part: Part, args: argparse.Namespace) -> str:
     if unknown := [name for name in args.graph or () if name not in part.graphs]:
         return f"there is no graph {unknown[0]}; the dump has {', '.join(part.graphs)}"
     if find_spec("torch") is None:
-        return 'timing needs torch 2.8 or newer: pip install "dynascope[torch]"'
+        return 'timing needs torch 2.8 or newer: pip install "torch>=2.8"'
     sys.path.append(os.getcwd())
     for module in args.modules:
         try:

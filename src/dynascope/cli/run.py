@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
 def _obstacle(folder: Path) -> str:
     """What would stop the capture, found before the program has spent any time."""
     if find_spec("torch") is None:
-        return 'capturing torch.compile needs torch 2.8 or newer: pip install "dynascope[torch]"'
+        return 'capturing torch.compile needs torch 2.8 or newer: pip install "torch>=2.8"'
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
