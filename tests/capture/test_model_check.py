@@ -39,6 +39,12 @@ def test_models_pass_and_a_second_run_resumes(tool, tmp_path, capsys):
     assert tried == [*models, "NoSuchModel"]
 
 
+def test_a_model_of_timm_passes(tool, capsys):
+    pytest.importorskip("timm")
+    assert tool("check_models").main(["timm/pvt_v2_b0", "--backend", "aot_eager"]) == 0
+    assert capsys.readouterr().out.endswith("aot_eager: 1 passed, 0 failed, 0 not counted\n")
+
+
 def test_wrong_text_gives_different_results(tool, torch, monkeypatch):
     compiled, x = torch.compile(branching, backend="eager"), torch.ones(3)
     expected, decompile = {"y": compiled(x)}, dynascope.decompile
