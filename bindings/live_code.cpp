@@ -14,6 +14,32 @@ namespace {
 // A live object has no file whose size could bound its text, so it is allowed that of a large module.
 constexpr std::size_t kAssumedInputSize = 2 << 20;
 
+nb::object interned(const char* text) {
+    nb::object name = nb::steal(PyUnicode_InternFromString(text));
+    if (!name) throw nb::python_error();
+    return name;
+}
+
+// Looking an attribute up by an interned name spares making and hashing a string, and hits the type's cache.
+struct FieldNames {
+    nb::object flags = interned("co_flags");
+    nb::object argcount = interned("co_argcount");
+    nb::object posonlyargcount = interned("co_posonlyargcount");
+    nb::object kwonlyargcount = interned("co_kwonlyargcount");
+    nb::object firstlineno = interned("co_firstlineno");
+    nb::object name = interned("co_name");
+    nb::object qualname = interned("co_qualname");
+    nb::object filename = interned("co_filename");
+    nb::object code = interned("co_code");
+    nb::object linetable = interned("co_linetable");
+    nb::object exceptiontable = interned("co_exceptiontable");
+    nb::object consts = interned("co_consts");
+    nb::object names = interned("co_names");
+    nb::object varnames = interned("co_varnames");
+    nb::object cellvars = interned("co_cellvars");
+    nb::object freevars = interned("co_freevars");
+};
+
 class LiveReader {
   public:
     LiveReader(OwnedCode& into, nb::handle code_type, Version version, nb::handle describe)
@@ -21,7 +47,8 @@ class LiveReader {
           builder_(*into.arena, kAssumedInputSize),
           code_type_(code_type),
           version_(version),
-          describe_(describe) {}
+          describe_(describe),
+          shared_(*into.arena) {}
 
     // Types must match exactly: an instance of a subclass has no literal.
     const Constant* value(nb::handle object, std::uint32_t depth) {
@@ -108,40 +135,42 @@ class LiveReader {
     }
 
     std::span<const Constant* const> items(nb::handle object, std::uint32_t depth) {
-        const auto tuple = nb::borrow<nb::tuple>(object);
-        const std::span<const Constant*> result = builder_.arena().array<const Constant*>(tuple.size());
-        auto next = result.begin();
-        for (const nb::handle item : tuple) *next++ = value(item, depth + 1);
+        const std::span<const Constant*> result =
+            builder_.arena().array<const Constant*>(PyTuple_Size(object.ptr()));
+        for (Py_ssize_t index = 0; const Constant*& item : result)
+            item = value(PyTuple_GetItem(object.ptr(), index++), depth + 1);
         return result;
     }
 
     std::span<const std::string_view> names(nb::handle object) {
-        const auto tuple = nb::borrow<nb::tuple>(object);
-        const std::span<std::string_view> result = builder_.arena().array<std::string_view>(tuple.size());
-        auto next = result.begin();
-        for (const nb::handle name : tuple) *next++ = text(name);
+        const std::span<std::string_view> result =
+            builder_.arena().array<std::string_view>(PyTuple_Size(object.ptr()));
+        for (Py_ssize_t index = 0; std::string_view& name : result)
+            name = text(PyTuple_GetItem(object.ptr(), index++));
         return result;
     }
 
     const Constant* code(nb::handle object, std::uint32_t depth) {
-        const auto field = [&](const char* name) { return keep(object.attr(name)); };
-        const auto number = [&](const char* name) { return nb::cast<std::int32_t>(object.attr(name)); };
+        // The code object owns its fields and the names in them, but makes its bytes on demand.
+        const auto field = [&](nb::handle name) { return nb::getattr(object, name); };
+        const auto kept = [&](nb::handle name) { return keep(field(name)); };
+        const auto number = [&](nb::handle name) { return nb::cast<std::int32_t>(field(name)); };
         Code code{.version = version_};
-        code.flags = number("co_flags");
-        code.positional_count = number("co_argcount");
-        code.positional_only_count = number("co_posonlyargcount");
-        code.keyword_only_count = number("co_kwonlyargcount");
-        code.first_line = number("co_firstlineno");
-        code.name = text(field("co_name"));
-        code.qualified_name = version_ == 10 ? code.name : text(field("co_qualname"));
-        code.filename = text(field("co_filename"));
-        code.instructions = bytes(field("co_code"));
-        code.line_table = bytes(field("co_linetable"));
-        if (version_ > 10) code.exception_table = bytes(field("co_exceptiontable"));
-        code.constants = items(field("co_consts"), depth);
-        code.names = names(field("co_names"));
-        builder_.lay_out_variables(code, names(field("co_varnames")), names(field("co_cellvars")),
-                                   names(field("co_freevars")));
+        code.flags = number(co_.flags);
+        code.positional_count = number(co_.argcount);
+        code.positional_only_count = number(co_.posonlyargcount);
+        code.keyword_only_count = number(co_.kwonlyargcount);
+        code.first_line = number(co_.firstlineno);
+        code.name = text(field(co_.name));
+        code.qualified_name = version_ == 10 ? code.name : text(field(co_.qualname));
+        code.filename = text(kept(co_.filename));  // An import may replace it.
+        code.instructions = bytes(kept(co_.code));
+        code.line_table = bytes(field(co_.linetable));
+        if (version_ > 10) code.exception_table = bytes(field(co_.exceptiontable));
+        code.constants = items(field(co_.consts), depth);
+        code.names = names(field(co_.names));
+        builder_.lay_out_variables(code, names(field(co_.varnames)), names(field(co_.cellvars)),
+                                   names(field(co_.freevars)));
         return builder_.add_code(code);
     }
 
@@ -150,7 +179,10 @@ class LiveReader {
     nb::handle code_type_;
     Version version_;
     nb::handle describe_;
-    std::unordered_map<PyObject*, const Constant*> shared_;
+    FieldNames co_;
+    std::unordered_map<PyObject*, const Constant*, std::hash<PyObject*>, std::equal_to<>,
+                       ArenaAllocator<std::pair<PyObject* const, const Constant*>>>
+        shared_;
 };
 
 }  // namespace

@@ -75,8 +75,7 @@ nb::list listing(const OwnedCode& owned) {
 
 std::vector<std::pair<std::uint32_t, std::uint32_t>> source_map(const OwnedCode& owned,
                                                                 const Decompiled& source) {
-    std::vector<Instruction> instructions;
-    decode(*owned.code, instructions);
+    const ArenaVector<Instruction> instructions = decode(*owned.code);
     std::vector<std::pair<std::uint32_t, std::uint32_t>> result;
     for (const std::uint32_t line : lines_of(instructions, source)) {
         result.emplace_back(instructions[result.size()].offset, line);

@@ -15,8 +15,23 @@ target_compile_features(dynascope_core PUBLIC cxx_std_20)
 set_target_properties(dynascope_core PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
 
+# A pass spans several files and makes many small calls between them, so each folder is compiled as one unit.
+set_target_properties(dynascope_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  if(group STREQUAL "structure")  # It drives the lifter, node by node.
+    set(group lift)
+  endif()
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+
 if(NOT MSVC)
   target_compile_options(dynascope_core PUBLIC -Wall -Wextra -Wno-missing-field-initializers)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # In units this large, the default runs out before the small accessors are inlined.
+  target_compile_options(dynascope_core PRIVATE --param=inline-unit-growth=100)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   target_compile_options(dynascope_core PUBLIC -Wno-restrict)  # It fires inside GCC 12's own std::string.

@@ -41,7 +41,7 @@ Block outermost(Job& job) {
 
 Decompiled attempt(const Code& code, const Options& options, bool tests_bodies) {
     Job job(code, options, tests_bodies);
-    Printed printed = print(outermost(job), code.version);
+    Printed printed = job.print(outermost(job));
     job.result.text = std::move(printed.text);
     job.result.marks = std::move(printed.marks);
     return std::move(job.result);

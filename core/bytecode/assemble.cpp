@@ -12,9 +12,9 @@
 namespace dynascope {
 namespace {
 
-using Bytes = std::vector<std::uint8_t>;
+using ByteBuffer = std::vector<std::uint8_t>;
 
-void append(Bytes& out, std::int64_t byte) { out.push_back(static_cast<std::uint8_t>(byte)); }
+void append(ByteBuffer& out, std::int64_t byte) { out.push_back(static_cast<std::uint8_t>(byte)); }
 
 class Assembler {
   public:
@@ -27,8 +27,8 @@ class Assembler {
         }
     }
 
-    [[nodiscard]] Bytes code() const {
-        Bytes out;
+    [[nodiscard]] ByteBuffer code() const {
+        ByteBuffer out;
         for (std::size_t index = 0; index < instructions_.size(); ++index) {
             const std::uint32_t arg = argument(index);
             for (std::uint32_t prefix = prefixes_[index]; prefix > 0; --prefix) {
@@ -43,8 +43,8 @@ class Assembler {
     }
 
     // The table of 3.10: pairs of a length in bytes and a change of line.
-    [[nodiscard]] Bytes line_pairs(std::int64_t line) const {
-        Bytes out;
+    [[nodiscard]] ByteBuffer line_pairs(std::int64_t line) const {
+        ByteBuffer out;
         for_each_run(&Instruction::line, [&](const Instruction& first, std::uint32_t, std::uint32_t length) {
             std::int64_t change = 0;
             if (first.line != kNoLine) change = first.line - std::exchange(line, first.line);
@@ -61,10 +61,10 @@ class Assembler {
     }
 
     // The table from 3.11 on, in its forms without columns.
-    [[nodiscard]] Bytes locations(std::int64_t line) const {
+    [[nodiscard]] ByteBuffer locations(std::int64_t line) const {
         constexpr int kLineOnly = 0xE8;
         constexpr int kNoLocation = 0xF8;
-        Bytes out;
+        ByteBuffer out;
         for_each_run(&Instruction::line, [&](const Instruction& first, std::uint32_t, std::uint32_t length) {
             while (length > 0) {
                 const std::uint32_t units = std::min(length, 8U);
@@ -80,8 +80,8 @@ class Assembler {
         return out;
     }
 
-    [[nodiscard]] Bytes exception_table() const {
-        Bytes out;
+    [[nodiscard]] ByteBuffer exception_table() const {
+        ByteBuffer out;
         const auto varint = [&](std::uint32_t value, std::uint32_t mark = 0) {
             for (int shift = (static_cast<int>(std::bit_width(value)) - 1) / 6 * 6; shift >= 0; shift -= 6) {
                 append(out, ((value >> shift) & 63) | (shift > 0 ? 64 : 0) | std::exchange(mark, 0));

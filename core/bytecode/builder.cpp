@@ -27,8 +27,13 @@ constexpr std::array kSingletons = {
     Constant{.kind = ConstantKind::Ellipsis, .expanded_size = kValueSize},
 };
 
-// Each instruction may print its operand again.
+// Each instruction may print its operand again. Short ones cannot outgrow what is allowed for its own bytes.
 std::uint64_t size_of_operands(const Code& code) {
+    constexpr std::size_t kShort = 64;
+    if (std::ranges::all_of(code.constants,
+                            [](const Constant* each) { return each->expanded_size < kShort; }) &&
+        std::ranges::all_of(code.names, [](std::string_view name) { return name.size() < kShort; }))
+        return 0;
     std::uint64_t size = 0;
     for (InstructionReader reader(code); !reader.done();) {
         const RawInstruction raw = reader.next();
@@ -48,18 +53,13 @@ CodeBuilder::CodeBuilder(Arena& arena, std::size_t input_size)
     : arena_(&arena),
       largest_size_(std::min(kAlwaysAllowed + (kAllowedPerByte * input_size), kNeverAllowed)) {}
 
-void CodeBuilder::check_depth(std::uint32_t depth) {
-    if (depth > kDeepestNesting) {
-        throw FormatError("constants and code are nested past the limit of " +
-                          std::to_string(kDeepestNesting));
-    }
+void CodeBuilder::refuse_depth() {
+    throw FormatError("constants and code are nested past the limit of " + std::to_string(kDeepestNesting));
 }
 
-void CodeBuilder::check_size(std::uint64_t size) const {
-    if (size > largest_size_) {
-        throw FormatError("its shared values expand past the limit of " +
-                          std::to_string(largest_size_ >> 20) + " MiB");
-    }
+void CodeBuilder::refuse_size() const {
+    throw FormatError("its shared values expand past the limit of " + std::to_string(largest_size_ >> 20) +
+                      " MiB");
 }
 
 const Constant* CodeBuilder::singleton(ConstantKind kind) {

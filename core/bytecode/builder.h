@@ -24,7 +24,9 @@ class CodeBuilder {
     [[nodiscard]] Arena& arena() const { return *arena_; }
 
     // Readers call this as they descend, before their own recursion gets deep.
-    static void check_depth(std::uint32_t depth);
+    static void check_depth(std::uint32_t depth) {
+        if (depth > kDeepestNesting) refuse_depth();
+    }
 
     static const Constant* singleton(ConstantKind kind);
     const Constant* add(const Constant& constant);
@@ -37,7 +39,11 @@ class CodeBuilder {
 
   private:
     const Constant* keep(const Constant& constant, std::uint64_t size, std::uint32_t depth);
-    void check_size(std::uint64_t size) const;
+    void check_size(std::uint64_t size) const {
+        if (size > largest_size_) refuse_size();
+    }
+    [[noreturn]] static void refuse_depth();
+    [[noreturn]] void refuse_size() const;
 
     Arena* arena_;
     std::uint64_t largest_size_;

@@ -1,22 +1,16 @@
 #include "bytecode/decode.h"
 
-#include <algorithm>
-
 #include "bytecode/encoding.h"
 #include "support/error.h"
 
 namespace dynascope {
 namespace {
 
-std::int32_t index_at(std::span<const Instruction> instructions, std::int64_t position) {
-    const auto found = std::ranges::lower_bound(instructions, position * 2, {}, &Instruction::offset);
-    if (found == instructions.end() || found->offset != position * 2) return kNoInstruction;
-    return static_cast<std::int32_t>(found - instructions.begin());
-}
-
-void read_instructions(const Code& code, std::vector<Instruction>& into) {
+// `starts` gets the index of the instruction at each position where one starts.
+void read_instructions(const Code& code, ArenaVector<Instruction>& into, std::span<std::int32_t> starts) {
     const auto size = static_cast<std::uint32_t>(code.instructions.size() / 2);
     LineReader lines(code);
+    std::int32_t index = 0;
     for (InstructionReader reader(code); !reader.done();) {
         const RawInstruction raw = reader.next();
         const std::uint32_t offset = raw.start * 2;
@@ -26,6 +20,7 @@ void read_instructions(const Code& code, std::vector<Instruction>& into) {
         if (raw.end() > size || raw.info.opcode == Opcode::EXTENDED_ARG) {
             throw BytecodeError("the last instruction is cut short", offset);
         }
+        starts[raw.start] = index++;
         Instruction& instruction = into.emplace_back();
         instruction.opcode = raw.info.opcode;
         instruction.arg = variable_index(code, raw);
@@ -39,17 +34,22 @@ void read_instructions(const Code& code, std::vector<Instruction>& into) {
     }
 }
 
-void resolve_jumps(std::vector<Instruction>& instructions) {
+std::int32_t index_at(std::span<const std::int32_t> starts, std::size_t position) {
+    return position < starts.size() ? starts[position] : kNoInstruction;
+}
+
+void resolve_jumps(std::span<Instruction> instructions, std::span<const std::int32_t> starts) {
     for (Instruction& instruction : instructions) {
         if (instruction.target == kNoInstruction) continue;
-        instruction.target = index_at(instructions, instruction.target);
+        instruction.target = index_at(starts, static_cast<std::size_t>(instruction.target));
         if (instruction.target == kNoInstruction) {
             throw BytecodeError("a jump leads to no instruction", instruction.offset);
         }
     }
 }
 
-void attach_handlers(const Code& code, std::vector<Instruction>& instructions) {
+void attach_handlers(const Code& code, std::span<Instruction> instructions,
+                     std::span<const std::int32_t> starts) {
     const OpcodeTable& table = opcode_table(code.version);
     // What a range must cover is the opcode itself, which follows any EXTENDED_ARG.
     const auto opcode_position = [&](std::size_t index) {
@@ -60,7 +60,7 @@ void attach_handlers(const Code& code, std::vector<Instruction>& instructions) {
     ExceptionReader reader(code);
     std::size_t index = 0;
     while (const std::optional<ExceptionRange> range = reader.next()) {
-        const std::int32_t handler = index_at(instructions, range->handler);
+        const std::int32_t handler = index_at(starts, range->handler);
         if (handler == kNoInstruction) {
             throw BytecodeError("the exception table leads to no instruction", range->start * 2);
         }
@@ -78,13 +78,16 @@ void attach_handlers(const Code& code, std::vector<Instruction>& instructions) {
 
 }  // namespace
 
-void decode(const Code& code, std::vector<Instruction>& into) {
-    into.clear();
+ArenaVector<Instruction> decode(const Code& code, ArenaAllocator<Instruction> allocator) {
     if (code.instructions.empty()) throw BytecodeError("there are no instructions", 0);
     if (code.instructions.size() % 2 != 0) throw BytecodeError("the last instruction is cut short", 0);
-    read_instructions(code, into);
-    resolve_jumps(into);
-    if (!code.exception_table.empty()) attach_handlers(code, into);
+    ArenaVector<std::int32_t> starts(code.instructions.size() / 2, kNoInstruction, allocator);
+    ArenaVector<Instruction> instructions(allocator);
+    instructions.reserve(starts.size());
+    read_instructions(code, instructions, starts);
+    resolve_jumps(instructions, starts);
+    if (!code.exception_table.empty()) attach_handlers(code, instructions, starts);
+    return instructions;
 }
 
 }  // namespace dynascope

@@ -7,6 +7,7 @@
 
 #include "bytecode/code.h"
 #include "bytecode/opcode.h"
+#include "support/arena.h"
 
 namespace dynascope {
 
@@ -26,9 +27,9 @@ struct Instruction {
     std::int32_t line = kNoLine;
 };
 
-// Replaces the contents of `into`, whose capacity is reused. Leaves out CACHE and EXTENDED_ARG.
+// Leaves out CACHE and EXTENDED_ARG.
 // Throws BytecodeError for an unknown opcode, a damaged exception table or a jump to no instruction.
-void decode(const Code& code, std::vector<Instruction>& into);
+ArenaVector<Instruction> decode(const Code& code, ArenaAllocator<Instruction> allocator = {});
 
 // One line for each instruction, for people. Never throws on damaged code.
 std::vector<std::string> disassemble(const Code& code);

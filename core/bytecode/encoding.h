@@ -2,6 +2,7 @@
 // Positions are counted in units of two bytes.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -13,7 +14,7 @@
 namespace dynascope {
 
 struct RawInstruction {
-    OpcodeInfo info;
+    const OpcodeInfo& info;
     std::uint32_t arg = 0;
     std::uint32_t start = 0;  // of the first EXTENDED_ARG, if there is one
     std::uint32_t at = 0;     // of the opcode
@@ -45,9 +46,8 @@ class InstructionReader {
             ++at_;
             arg = (arg << 8) | argument();
         }
-        RawInstruction raw{table_->by_number[number()], arg, start, at_};
-        raw.info.number = number();
-        if (raw.info.operand == Operand::None) raw.arg = 0;
+        const OpcodeInfo& info = table_->by_number[number()];
+        const RawInstruction raw{info, info.operand == Operand::None ? 0 : arg, start, at_};
         at_ = raw.end();
         return raw;
     }
@@ -95,11 +95,12 @@ class LineReader {
         const std::uint8_t head = byte();
         const int form = (head >> 3) & 15;
         end_ += (head & 7) + 1;
-        if (form == 13 || form == 14) {
-            running_ += signed_varint();
-        } else if (form == 11 || form == 12) {
-            running_ += form - 10;
+        if (form < 13) {  // One byte of columns; or two, on this line or one of the next two.
+            running_ += std::max(form - 10, 0);
+            at_ += form < 10 ? 1 : 2;
+            return true;
         }
+        if (form != 15) running_ += signed_varint();
         while (at_ < bytes_.size() && bytes_[at_] < 128) ++at_;  // Only an entry's head has the top bit.
         return form != 15;
     }

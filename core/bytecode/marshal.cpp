@@ -23,6 +23,11 @@ constexpr std::uint8_t kFreeKind = 0x80;
     throw FormatError("the data is damaged: " + std::string(cause));
 }
 
+[[noreturn]] void truncated(std::size_t needed, std::size_t left) {
+    throw FormatError("the data is truncated, or a length in it is wrong: " + std::to_string(needed) +
+                      " bytes are needed where " + std::to_string(left) + " are left");
+}
+
 std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
 bool is_ascii(Bytes bytes) {
@@ -78,10 +83,7 @@ class MarshalReader {
 
   private:
     Bytes take(std::size_t count) {
-        if (count > rest_.size()) {
-            throw FormatError("the data is truncated, or a length in it is wrong: " + std::to_string(count) +
-                              " bytes are needed where " + std::to_string(rest_.size()) + " are left");
-        }
+        if (count > rest_.size()) truncated(count, rest_.size());
         const Bytes taken = rest_.first(count);
         rest_ = rest_.subspan(count);
         return taken;

@@ -11,6 +11,7 @@ namespace {
 constexpr OpcodeTable index_opcodes(std::uint16_t magic, std::initializer_list<OpcodeInfo> rows) {
     OpcodeTable table{};
     table.magic = magic;
+    for (std::uint8_t number = 0; OpcodeInfo& unknown : table.by_number) unknown.number = number++;
     for (const OpcodeInfo& row : rows) {
         table.by_opcode[static_cast<std::size_t>(row.opcode)] = row;
         // A cache is only ever skipped; running into one is a fault.

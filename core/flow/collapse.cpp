@@ -18,7 +18,12 @@ bool keeps(const Node& node, bool truth) { return node.keep() == (truth ? Keep::
 
 class Collapser {
   public:
-    Collapser(Graph& graph, const Twins& twins) : graph_(graph), twins_(twins) {}
+    Collapser(Graph& graph, const Twins& twins)
+        : graph_(graph),
+          twins_(twins),
+          if_true_(*graph.scratch),
+          if_false_(*graph.scratch),
+          retested_(*graph.scratch) {}
 
     // Backwards, so that whatever an arm holds is straight by the time its branch is looked at.
     void run() {
@@ -31,12 +36,11 @@ class Collapser {
         }
         for (NodeId id = count - 1; id >= 0; --id) {
             if (graph_[id].predecessors == 0) continue;
-            if (graph_[id].op == Op::ForIter) collapse_comprehension(graph_, id);
+            if (graph_[id].op == Op::ForIter) changed_ |= collapse_comprehension(graph_, id);
             for (NodeId branch = id; branch != kNoNode && graph_[branch].op == Op::Branch;)
                 branch = reduce(branch);
         }
-        // Chains and `(*items for ...)` leave nodes behind without adding any.
-        if (graph_.size() != count || has_chains_ || graph_.is_expression) graph_.count_predecessors();
+        if (changed_) graph_.count_predecessors();
         check_single_tests();
     }
 
@@ -87,6 +91,7 @@ class Collapser {
 
     // Takes away one edge to `id`, and with the last one the edges from it.
     void release(NodeId id) {
+        changed_ = true;
         while (--graph_[id].predecessors == 0 && !graph_[id].exits()) {
             const Node& node = graph_[id];
             if (node.forks()) --graph_[node.jump.to].predecessors;  // Its twin still leads there.
@@ -196,7 +201,7 @@ class Collapser {
     };
 
     // The places where an arm has computed exactly one value.
-    void find_stops(NodeId start, std::vector<Stop>& stops) const {
+    void find_stops(NodeId start, ArenaVector<Stop>& stops) const {
         stops.clear();
         ExpressionRun run(graph_, start);
         while (run.advance()) {
@@ -310,7 +315,6 @@ class Collapser {
                                  ? twins_.same(graph_[last].next.to, failed)
                                  : after.op == Op::Branch && twins_.same(after.jump.to, failed);
         if (!rejoins) return;
-        has_chains_ = true;
         release(test.jump.to);
         Node& link = graph_[swap];
         link.op = Op::ChainLink;
@@ -321,10 +325,10 @@ class Collapser {
 
     Graph& graph_;
     const Twins& twins_;
-    bool has_chains_ = false;
-    std::vector<Stop> if_true_;
-    std::vector<Stop> if_false_;
-    std::vector<NodeId> retested_;  // branches on a value whose parts were tested already
+    bool changed_ = false;
+    ArenaVector<Stop> if_true_;
+    ArenaVector<Stop> if_false_;
+    ArenaVector<NodeId> retested_;  // branches on a value whose parts were tested already
 };
 
 }  // namespace

@@ -134,6 +134,10 @@ class Straightener {
 
 }  // namespace
 
-void collapse_comprehension(Graph& graph, NodeId loop) { Straightener(graph).run(loop); }
+bool collapse_comprehension(Graph& graph, NodeId loop) {
+    const NodeId size = graph.size();
+    Straightener(graph).run(loop);
+    return graph[loop].op != Op::ForIter || graph.size() != size;
+}
 
 }  // namespace dynascope

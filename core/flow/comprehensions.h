@@ -7,6 +7,7 @@ namespace dynascope {
 
 // Leaves alone a loop that does more than filter and add an element. Whatever it holds must be straight
 // already.
-void collapse_comprehension(Graph& graph, NodeId loop);
+// Tells whether the graph changed.
+bool collapse_comprehension(Graph& graph, NodeId loop);
 
 }  // namespace dynascope

@@ -5,6 +5,8 @@
 #include <ranges>
 #include <tuple>
 
+#include "flow/stack_effect.h"
+
 namespace dynascope {
 namespace {
 
@@ -52,7 +54,8 @@ bool is_cleanup(const Node& node) {
 
 class CleanupMerger {
   public:
-    explicit CleanupMerger(Graph& graph) : graph_(graph), merged_(graph.nodes.size(), kNoNode) {}
+    explicit CleanupMerger(Graph& graph)
+        : graph_(graph), merged_(graph.table(kNoNode)), first_(*graph.scratch) {}
 
     void redirect(Edge& edge, std::int32_t line, int nesting = 0) {
         constexpr int kLongestChain = 500;
@@ -66,6 +69,8 @@ class CleanupMerger {
     }
 
   private:
+    using Key = std::tuple<Op, std::int32_t, RegionId, std::int32_t, std::int32_t, NodeId>;
+
     NodeId merged(NodeId id, int nesting) {
         NodeId& known = merged_[static_cast<std::size_t>(id)];
         if (known != kNoNode) return known;
@@ -83,8 +88,8 @@ class CleanupMerger {
     }
 
     Graph& graph_;
-    std::vector<NodeId> merged_;
-    std::map<std::tuple<Op, std::int32_t, RegionId, std::int32_t, std::int32_t, NodeId>, NodeId> first_;
+    std::span<NodeId> merged_;
+    std::map<Key, NodeId, std::less<>, ArenaAllocator<std::pair<const Key, NodeId>>> first_;
 };
 
 }  // namespace
@@ -100,7 +105,7 @@ void merge_cleanups(Graph& graph) {
     graph.count_predecessors();
 }
 
-Twins::Twins(const Graph& graph) : first_(graph.nodes.size()) {
+Twins::Twins(const Graph& graph) : first_(graph.table<NodeId>()) {
     for (NodeId id = 0; id < graph.size(); ++id) first_[static_cast<std::size_t>(id)] = id;
     // A backward edge is seen before its target's group is known, so loops within loops take another round.
     constexpr int kMostRounds = 6;
@@ -123,10 +128,10 @@ void Twins::group(const Graph& graph) {
         return std::tuple(node.op, node.flag, node.arg, node.aux, node.line, node.region, node.depth,
                           first(node.next.to), first(node.jump.to));
     };
-    std::vector<NodeId> table(std::bit_ceil(2 * graph.nodes.size()), kNoNode);
+    const Arena::Scope scope(*graph.scratch);
+    const std::span<NodeId> table = graph.scratch->array(std::bit_ceil(2 * graph.nodes.size()), kNoNode);
     const std::size_t mask = table.size() - 1;
-    // Backwards, since a node's group depends on those of its successors.
-    for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const auto enter = [&](NodeId id) {
         const Node& node = graph[id];
         auto hash = static_cast<std::uint64_t>(first(node.next.to));
         for (const std::int32_t part : {node.line, node.arg, node.aux, node.region,
@@ -141,6 +146,21 @@ void Twins::group(const Graph& graph) {
             first_[static_cast<std::size_t>(id)] = table[place];
             ++count_;
         }
+    };
+    // Twins lead to one group, and most groups have one way in. So a node waits there until a second comes.
+    constexpr NodeId kSeveral = -2;
+    const std::span<NodeId> waiting = graph.table(kNoNode);
+    // Backwards, since a node's group depends on those of its successors.
+    for (NodeId id = graph.size() - 1; id >= 0; --id) {
+        if (const NodeId next = first(graph[id].next.to); next != kNoNode) {
+            NodeId& earlier = waiting[static_cast<std::size_t>(next)];
+            if (earlier == kNoNode) {
+                earlier = id;
+                continue;
+            }
+            if (earlier != kSeveral) enter(std::exchange(earlier, kSeveral));
+        }
+        enter(id);
     }
 }
 
@@ -164,7 +184,7 @@ bool same_tail(const Graph& graph, NodeId a, NodeId b) {
 void merge_copies(Graph& graph, const Twins& twins) {
     if (!twins.any()) return;
     // A group is merged unless one of its nodes lies within an expression.
-    std::vector<bool> is_within(graph.nodes.size());
+    const std::span<bool> is_within = graph.table(false);
     for (NodeId id = 0; id < graph.size(); ++id) {
         const Node& node = graph[id];
         if (node.predecessors == 0 || node.exits() || node.op == Op::Nop) continue;
@@ -173,12 +193,13 @@ void merge_copies(Graph& graph, const Twins& twins) {
                 is_within[static_cast<std::size_t>(edge.to)] = true;
         }
     }
-    std::vector<NodeId> chosen(graph.nodes.size(), kNoNode);
+    const std::span<NodeId> chosen = graph.table(kNoNode);
+    bool changed = false;
     const auto redirect = [&](NodeId& to) {
         if (is_within[static_cast<std::size_t>(to)]) return;
         NodeId& choice = chosen[static_cast<std::size_t>(twins.first(to))];
         if (choice == kNoNode) choice = to;
-        to = choice;
+        changed |= std::exchange(to, choice) != choice;
     };
     redirect(graph.entry);
     for (Region& region : graph.regions) {
@@ -189,7 +210,7 @@ void merge_copies(Graph& graph, const Twins& twins) {
         redirect(node.next.to);
         if (node.forks()) redirect(node.jump.to);
     }
-    graph.count_predecessors();
+    if (changed) graph.count_predecessors();
 }
 
 }  // namespace dynascope

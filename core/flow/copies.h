@@ -1,7 +1,7 @@
 // Undoes the compiler's copying of code: loop tests, small exit blocks and `finally` bodies.
 #pragma once
 
-#include <vector>
+#include <span>
 
 #include "flow/graph.h"
 
@@ -25,7 +25,7 @@ class Twins {
   private:
     void group(const Graph& graph);
 
-    std::vector<NodeId> first_;
+    std::span<NodeId> first_;
     std::size_t count_ = 0;  // of nodes that are not the first of their group
 };
 

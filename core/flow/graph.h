@@ -158,19 +158,15 @@ struct Region {
     std::int32_t depth = 0;  // of the stack that the handler starts with
 };
 
-struct StackEffect {
-    std::int32_t pops = 0;
-    std::int32_t pushes = 0;
-};
-
-// Along `next`. Values that are only read count as popped and pushed again.
-StackEffect stack_effect(const Node& node);
-
 struct Graph {
-    const Code* code = nullptr;
+    Graph(const Code& code, std::span<const Instruction> instructions, Arena& scratch)
+        : code(&code), instructions(instructions), scratch(&scratch), nodes(scratch), regions(scratch) {}
+
+    const Code* code;
     std::span<const Instruction> instructions;
-    std::vector<Node> nodes;
-    std::vector<Region> regions;
+    Arena* scratch;  // holds the graph, and the tables that passes keep about it
+    ArenaVector<Node> nodes;
+    ArenaVector<Region> regions;
     std::vector<Expr*> patterns;
     NodeId entry = kNoNode;
     bool is_expression = false;  // the code of a lambda, a comprehension or an annotation
@@ -181,6 +177,12 @@ struct Graph {
     [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
     Region& region(RegionId id) { return regions[static_cast<std::size_t>(id)]; }
     [[nodiscard]] const Region& region(RegionId id) const { return regions[static_cast<std::size_t>(id)]; }
+
+    // A value for each node.
+    template <class T>
+    [[nodiscard]] std::span<T> table(const T& initial = T{}) const {
+        return scratch->array(nodes.size(), initial);
+    }
 
     NodeId add(const Node& node) {
         nodes.push_back(node);

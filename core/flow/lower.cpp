@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bytecode/opcode_table.h"
 #include "flow/lowering.h"
 
 namespace dynascope {
@@ -11,28 +12,30 @@ namespace {
 // Until connect() runs, an edge that leads to an instruction holds its index in `anchor`.
 Edge toward(std::int32_t instruction) { return {kNoNode, instruction}; }
 
-bool is_goto(Opcode opcode) {
-    return opcode == Opcode::JUMP_FORWARD || opcode == Opcode::JUMP_ABSOLUTE ||
-           opcode == Opcode::JUMP_BACKWARD || opcode == Opcode::JUMP_BACKWARD_NO_INTERRUPT;
-}
-
 }  // namespace
 
-Graph lower(const Code& code, std::span<const Instruction> instructions, bool is_expression, Arena& arena) {
-    return Lowering(code, instructions, is_expression, arena).run();
+Graph lower(const Code& code, std::span<const Instruction> instructions, bool is_expression, Arena& arena,
+            Arena& scratch) {
+    return Lowering(code, instructions, is_expression, arena, scratch).run();
 }
 
 Lowering::Lowering(const Code& code, std::span<const Instruction> instructions, bool is_expression,
-                   Arena& arena)
+                   Arena& arena, Arena& scratch)
     : code_(code),
       version_(code.version),
       instructions_(instructions),
       arena_(arena),
-      sites_(instructions.size()) {
-    graph_.code = &code;
-    graph_.instructions = instructions;
-    graph_.nodes.reserve(instructions.size() + 8);
-    slots_.reserve(instructions.size() + 8);
+      graph_(code, instructions, scratch),
+      sites_(scratch.array<Site>(instructions.size())),
+      specials_(scratch),
+      blocks_(1, scratch),
+      landings_(scratch),
+      value_return_lines_(scratch),
+      pending_(ArenaAllocator<Index>(scratch)) {
+    // Fused instructions and later passes add nodes.
+    graph_.nodes.reserve((instructions.size() * 5 / 4) + 8);
+    specials_.reserve((instructions.size() / 4) + 8);
+    specials_.emplace_back();  // lies under every stack
     graph_.is_expression = is_expression;
     for (Index index = 0; const Instruction& instruction : instructions) {
         if (instruction.target != kNoInstruction) site(instruction.target).is_target = true;
@@ -104,10 +107,10 @@ void Lowering::reach(Index target, State state) {
         return;
     }
     graph_.is_straight = false;
-    bool same = slot(state.top).height == slot(landing.state.top).height;
-    for (std::int32_t a = state.top, b = landing.state.top; same && a != b;
-         a = slot(a).below, b = slot(b).below) {
-        same = slot(a).kind == slot(b).kind;
+    bool same = state.height == landing.state.height;
+    for (std::int32_t a = state.special, b = landing.state.special; same && a != b;
+         a = special(a).below, b = special(b).below) {
+        same = special(a).kind == special(b).kind && special(a).height == special(b).height;
     }
     if (!same) fail("two paths meet with different stacks");
     if (blocks_[static_cast<std::size_t>(state.block)].region !=
@@ -127,13 +130,16 @@ void Lowering::go_to(Index target) {
 NodeId Lowering::emit(Op op, std::int32_t arg, std::uint8_t flag) {
     const RegionId region = current_region();
     if (region != kNoRegion) schedule_handlers(region);
-    const NodeId id = graph_.add({.op = op,
-                                  .flag = flag,
-                                  .arg = arg,
-                                  .region = region,
-                                  .depth = slot(state_.top).values,
-                                  .instruction = here_,
-                                  .line = at(here_).line});
+    const NodeId id = graph_.size();
+    // Filled in place: copying a node that was just written field by field stalls the processor.
+    Node& node = graph_.nodes.emplace_back();
+    node.op = op;
+    node.flag = flag;
+    node.arg = arg;
+    node.region = region;
+    node.depth = state_.values;
+    node.instruction = here_;
+    node.line = at(here_).line;
     if (last_ == kNoNode) {
         site(here_).node = id;
     } else {
@@ -145,7 +151,7 @@ NodeId Lowering::emit(Op op, std::int32_t arg, std::uint8_t flag) {
 void Lowering::operate(Op op, std::int32_t arg, std::uint8_t flag) {
     const StackEffect effect = stack_effect(graph_[emit(op, arg, flag)]);
     if (drop(static_cast<std::uint32_t>(effect.pops)) != effect.pops) fail("an operand is no value");
-    for (std::int32_t i = 0; i < effect.pushes; ++i) push();
+    push_values(effect.pushes);
 }
 
 void Lowering::fork(NodeId node, Index yes, State if_yes, Index no, State if_no) {
@@ -158,110 +164,134 @@ void Lowering::fork(NodeId node, Index yes, State if_yes, Index no, State if_no)
 }
 
 // Follows instructions that gave no node, and remembers the answer in each.
-Edge Lowering::resolve(Index start, std::int32_t line) {
-    if (site(start).node == kNoNode) {
-        std::vector<Index> path;
-        Index index = start;
-        while (site(index).node == kNoNode && site(index).passes_to != kNoInstruction) {
-            path.push_back(index);
-            index = std::exchange(site(index).passes_to, kNoInstruction);
-        }
-        if (site(index).node == kNoNode) {  // The jumps form a circle.
-            here_ = index;
-            state_ = site(index).state;
-            const NodeId spin = graph_.add(
-                {.region = current_region(), .depth = slot(state_.top).values, .instruction = index});
-            graph_[spin].next = {spin};
-            site(index).node = spin;
-        }
-        const NodeId node = site(index).node;
-        Index anchor = site(index).anchor;
-        for (auto& passed : std::views::reverse(path)) {
-            Site& step = site(passed);
-            if (step.anchor == kNoInstruction) step.anchor = anchor;
-            anchor = step.anchor;
-            step.node = node;
-        }
+void Lowering::follow_to_node(Index start) {
+    Index end = start;
+    Index previous = kNoInstruction;
+    // Each link is turned round, to lead back along the way. That also stops a walk in a circle.
+    while (site(end).node == kNoNode && !std::exchange(site(end).followed, true)) {
+        previous = std::exchange(end, std::exchange(site(end).passes_to, previous));
     }
+    if (site(end).node == kNoNode) {  // The jumps form a circle.
+        here_ = end;
+        state_ = site(end).state;
+        const NodeId spin =
+            graph_.add({.region = current_region(), .depth = state_.values, .instruction = end});
+        graph_[spin].next = {spin};
+        site(end).node = spin;
+    }
+    const NodeId node = site(end).node;
+    for (Index anchor = site(end).anchor; previous != kNoInstruction; previous = site(previous).passes_to) {
+        Site& passed = site(previous);
+        if (passed.anchor == kNoInstruction) passed.anchor = anchor;
+        anchor = passed.anchor;
+        passed.node = node;
+    }
+}
+
+Edge Lowering::resolve(Index start, std::int32_t line) {
     const Site& first = site(start);
+    if (first.node == kNoNode) follow_to_node(start);
     const bool has_own_line = first.anchor != kNoInstruction && at(first.anchor).line > line;
     return {first.node, has_own_line ? first.anchor : kNoInstruction};
 }
 
 void Lowering::connect() {
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-        for (Edge Node::* const member : {&Node::next, &Node::jump}) {
-            const Edge edge = graph_[id].*member;
-            if (edge.to != kNoNode || edge.anchor == kNoInstruction) continue;
-            const Edge resolved = resolve(edge.anchor, graph_[id].line);
-            graph_[id].*member = resolved;
+    // Resolving may add a node, so no reference to one is kept across it.
+    const auto connect_edge = [this](NodeId id, Edge Node::* member) {
+        Edge edge = graph_[id].*member;
+        if (edge.to == kNoNode) {
+            if (edge.anchor == kNoInstruction) return;
+            edge = resolve(edge.anchor, graph_[id].line);
+            graph_[id].*member = edge;
         }
-    }
+        ++graph_[edge.to].predecessors;
+    };
     graph_.entry = resolve(0, 0).to;
+    ++graph_[graph_.entry].predecessors;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+        connect_edge(id, &Node::next);
+        if (graph_[id].forks()) connect_edge(id, &Node::jump);
+    }
+    if (!graph_.regions.empty()) connect_regions();
+}
+
+void Lowering::connect_regions() {
+    graph_.is_straight = false;
     for (std::size_t id = 0; id < landings_.size(); ++id) {
         const Landing landing = landings_[id];
         if (!landing.scheduled || landing.handler == kNoInstruction) continue;
         const NodeId handler = resolve(landing.handler, 0).to;
         graph_.regions[id].handler = handler;
     }
-    if (!graph_.regions.empty()) {
-        graph_.is_straight = false;
-        // A `try:` line leaves a no-op outside its region. A loop that returns to it encloses the `try`.
-        for (Index index = 0; static_cast<std::size_t>(index) < sites_.size(); ++index) {
-            const Index target = at(index).target;
-            if (!is(index, Opcode::JUMP_BACKWARD) || !site(index).reached || !is(target, Opcode::NOP))
-                continue;
-            const NodeId head = site(target).node;
-            if (head != kNoNode && at(graph_[head].instruction).handler != at(target).handler) {
-                graph_[head].loop_encloses_region = true;
-            }
+    // A `try:` line leaves a no-op outside its region. A loop that returns to it encloses the `try`.
+    for (Index index = 0; static_cast<std::size_t>(index) < sites_.size(); ++index) {
+        const Index target = at(index).target;
+        if (!is(index, Opcode::JUMP_BACKWARD) || !site(index).reached || !is(target, Opcode::NOP)) continue;
+        const NodeId head = site(target).node;
+        if (head != kNoNode && at(graph_[head].instruction).handler != at(target).handler) {
+            graph_[head].loop_encloses_region = true;
         }
     }
-    graph_.count_predecessors();
+    graph_.count_predecessors();  // Only a handler's code can be out of reach.
 }
 
-void Lowering::fail(const std::string& cause) const { throw BytecodeError(cause, at(here_).offset); }
+void Lowering::fail(std::string_view cause) const {
+    throw BytecodeError(std::string(cause), at(here_).offset);
+}
+
+void Lowering::fail_past_end() const {
+    throw BytecodeError("control runs past the last instruction", instructions_.back().offset);
+}
+
+void Lowering::push_values(std::int32_t count) {
+    constexpr std::int64_t kMostPushed = 1 << 24;
+    pushed_ += count;
+    if (pushed_ > kMostPushed) fail("the code moves more than 16 million values");
+    state_.height += count;
+    state_.values += count;
+}
 
 void Lowering::push(SlotKind kind, std::int32_t id) {
-    constexpr std::size_t kMostSlots = 1 << 24;
-    if (slots_.size() > kMostSlots) fail("the code moves more than 16 million values");
-    Slot top{kind, id, state_.top, slot(state_.top).height + 1, slot(state_.top).values};
-    top.values += top.is_value() ? 1 : 0;
-    state_.top = static_cast<std::int32_t>(slots_.size());
-    slots_.push_back(top);
+    push_values(1);
+    if (kind == SlotKind::Value) return;
+    const auto below = std::exchange(state_.special, static_cast<std::int32_t>(specials_.size()));
+    specials_.push_back({{kind, id}, state_.height, below});
+    if (!specials_.back().is_value()) --state_.values;
+}
+
+Lowering::State Lowering::without(std::uint32_t count) const {
+    if (count > static_cast<std::uint32_t>(state_.height)) fail("the stack underflows");
+    State rest = state_;
+    rest.height -= static_cast<std::int32_t>(count);
+    rest.values -= static_cast<std::int32_t>(count);
+    for (; special(rest.special).height > rest.height; rest.special = special(rest.special).below) {
+        if (!special(rest.special).is_value()) ++rest.values;
+    }
+    return rest;
 }
 
 Lowering::Slot Lowering::pop() {
-    if (state_.top == 0) fail("the stack underflows");
-    const Slot top = slot(state_.top);
-    state_.top = top.below;
+    const Slot top = peek();
+    drop(1);
     return top;
 }
 
 // Pops slots, and tells how many were values.
 std::int32_t Lowering::drop(std::uint32_t count) {
-    const std::int32_t before = slot(state_.top).values;
-    for (std::uint32_t i = 0; i < count; ++i) pop();
-    return before - slot(state_.top).values;
+    const std::int32_t before = state_.values;
+    state_ = without(count);
+    return before - state_.values;
 }
 
 Lowering::Slot Lowering::peek(std::uint32_t depth) const {
-    if (depth == 0 || depth > static_cast<std::uint32_t>(slot(state_.top).height))
-        fail("the stack underflows");
-    std::int32_t index = state_.top;
-    while (--depth > 0) index = slot(index).below;
-    return slot(index);
+    if (depth == 0 || depth > static_cast<std::uint32_t>(state_.height)) fail("the stack underflows");
+    const State rest = without(depth - 1);
+    return special(rest.special).height == rest.height ? Slot(special(rest.special)) : Slot{};
 }
 
 std::int32_t Lowering::values_within(std::uint32_t depth) const {
-    return slot(state_.top).values - slot(peek(depth).below).values;
-}
-
-const Instruction& Lowering::at(Index index) const {
-    if (index < 0 || static_cast<std::size_t>(index) >= instructions_.size()) {
-        throw BytecodeError("control runs past the last instruction", instructions_.back().offset);
-    }
-    return instructions_[static_cast<std::size_t>(index)];
+    if (depth == 0) fail("the stack underflows");
+    return state_.values - without(depth).values;
 }
 
 bool Lowering::is(Index index, Opcode opcode) const {

@@ -8,7 +8,9 @@
 
 namespace dynascope {
 
+// Constants go in `arena`, and the graph in `scratch`.
 // Throws BytecodeError if the stack underflows, differs between paths, or an index is out of range.
-Graph lower(const Code& code, std::span<const Instruction> instructions, bool is_expression, Arena& arena);
+Graph lower(const Code& code, std::span<const Instruction> instructions, bool is_expression, Arena& arena,
+            Arena& scratch);
 
 }  // namespace dynascope

@@ -172,7 +172,7 @@ Lowering::Index Lowering::after_class_epilogue(Index start) const {
 
 // `return None`, or what stands for it in a class body.
 bool Lowering::lower_end() {
-    if (graph_.is_expression || slot(state_.top).values != 0 || last_ != kNoNode) return false;
+    if (graph_.is_expression || state_.values != 0 || last_ != kNoNode) return false;
     const bool is_class = !code_.has(code_flag::kOptimized) && code_.name != "<module>";
     const Index none = is_class ? after_class_epilogue(here_) : here_;
     const Index exit = is(none, Opcode::RETURN_CONST) ? none : skip_nops(none + 1);
@@ -188,7 +188,7 @@ bool Lowering::lower_end() {
         const bool starts_arm = before >= 0 && at(before).line == at(exit).line && version_ != 11 &&
                                 (is(before, Opcode::RETURN_VALUE) || is(before, Opcode::RETURN_CONST) ||
                                  at(before).target != kNoInstruction);
-        if (code_.has(code_flag::kOptimized) && starts_arm && slot(state_.top).height == 0 &&
+        if (code_.has(code_flag::kOptimized) && starts_arm && state_.height == 0 &&
             std::ranges::binary_search(value_return_lines_, at(exit).line)) {
             return false;
         }

@@ -18,8 +18,7 @@ bool is_pop_jump(Opcode opcode) {
 
 }  // namespace
 
-RegionId Lowering::current_region() {
-    if (version_ == 10) return blocks_[static_cast<std::size_t>(state_.block)].region;
+RegionId Lowering::region_by_table() {
     const Instruction& instruction = at(here_);
     // From 3.13 the instruction before a jump makes the test, and the jump often has no handler.
     if (version_ >= 13 && is_pop_jump(instruction.opcode) && here_ > 0 && !site(here_).is_target &&
@@ -104,10 +103,11 @@ void Lowering::schedule_handlers(RegionId innermost) {
         if (std::exchange(landing.scheduled, true)) break;
         if (landing.handler == kNoInstruction) continue;
         state_ = saved;
-        while (static_cast<std::uint32_t>(slot(state_.top).height) > landing.height) pop();
+        while (static_cast<std::uint32_t>(state_.height) > landing.height) pop();
         // Some versions of Dynamo count the result of `__enter__` in the depth of a `with`.
-        if (is(landing.handler + 1, Opcode::WITH_EXCEPT_START) && slot(state_.top).is_value()) pop();
-        graph_.region(id).depth = slot(state_.top).values;
+        if (is(landing.handler + 1, Opcode::WITH_EXCEPT_START) && state_.height > 0 && peek().is_value())
+            pop();
+        graph_.region(id).depth = state_.values;
         if (landing.lasti) push(SlotKind::Saved, id);
         push(graph_.region(id).kind == RegionKind::Raw ? SlotKind::Value : SlotKind::Exception, id);
         reach(landing.handler, state_);
@@ -130,7 +130,7 @@ void Lowering::setup_block(Index handler) {
         const RegionId handling = add_region(RegionKind::Handling, parent, Landing{});
         const RegionId id = add_region(RegionKind::CatchAll, parent, {.handler = handler, .scheduled = true});
         graph_.region(id).twin = handling;
-        graph_.region(id).depth = slot(state_.top).values;
+        graph_.region(id).depth = state_.values;
         graph_.region(handling).twin = id;
         site(handler).region = id;
         const State saved = state_;
@@ -144,8 +144,6 @@ void Lowering::setup_block(Index handler) {
     if (graph_.region(site(handler).region).parent != parent) fail("one handler lies under two others");
     enter(site(handler).region);
 }
-
-void Lowering::classify(RegionId id, RegionKind kind) { graph_.region(id).kind = kind; }
 
 void Lowering::enter_with(bool is_async, Index next) {
     graph_[emit(Op::EnterWith, 0, is_async ? 1 : 0)].aux = here_;
@@ -170,7 +168,7 @@ bool Lowering::lower_with_entry() {
 
 // Three Nones passed to `__exit__`, and its result dropped.
 bool Lowering::lower_with_exit() {
-    if (slot(state_.top).kind != SlotKind::Exit || !loads_none(here_)) return false;
+    if (!top_is(SlotKind::Exit) || !loads_none(here_)) return false;
     for (Index index = here_ + 1; index <= here_ + 2; ++index) {
         if (!loads_none(index) && !is(index, Opcode::DUP_TOP)) return false;
     }
@@ -186,7 +184,7 @@ bool Lowering::lower_with_exit() {
 
 // The list in which `except*` collects what its clauses raise.
 bool Lowering::lower_star_setup() {
-    if (slot(state_.top).kind != SlotKind::Exception || !is(here_, Opcode::BUILD_LIST, 0)) return false;
+    if (!top_is(SlotKind::Exception) || !is(here_, Opcode::BUILD_LIST, 0)) return false;
     if (version_ == 11 ? !is(here_ - 1, Opcode::COPY, 1) : !is(here_ + 1, Opcode::COPY, 2)) return false;
     push(SlotKind::Saved, peek().id);
     return true;
@@ -201,7 +199,7 @@ bool Lowering::lower_handler(const Instruction& instruction) {
     };
     const auto match = [&](RegionKind kind) {
         const RegionId id = exception(2);
-        classify(id, kind);
+        graph_.region(id).kind = kind;
         operate(Op::ExceptMatch, 0, kind == RegionKind::ExceptStar ? 1 : 0);
         graph_[last_].aux = id;
         return id;
@@ -282,7 +280,7 @@ bool Lowering::lower_handler(const Instruction& instruction) {
             const RegionId id = exception(1);
             const Slot exit = peek(version_ == 10 ? 7 : 4);
             if (exit.kind != SlotKind::Exit) fail("there is no `with` to leave");
-            classify(id, RegionKind::With);
+            graph_.region(id).kind = RegionKind::With;
             operate(Op::WithExcept, id);
             graph_[last_].aux = exit.id;
             break;

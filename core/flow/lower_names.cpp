@@ -1,4 +1,5 @@
 // Lowers the instructions that name a variable, an attribute or a constant.
+#include "bytecode/builder.h"
 #include "flow/lowering.h"
 
 namespace dynascope {
@@ -13,7 +14,7 @@ bool Lowering::lower_variable(const Instruction& instruction) {
         case LOAD_FAST_LOAD_FAST:
         case LOAD_FAST_BORROW_LOAD_FAST_BORROW:
             load_fast(arg >> 4);
-            load_fast(arg & 15);
+            if (next_ != kNoInstruction) load_fast(arg & 15);
             break;
         case STORE_FAST: store(Scope::Local, arg); break;
         case STORE_FAST_LOAD_FAST:
@@ -102,7 +103,9 @@ void Lowering::implied_constant(ConstantKind kind, std::int64_t integer) {
     constexpr std::int32_t kKinds = 32;  // Equal constants get equal arguments.
     operate(Op::Constant,
             -1 - static_cast<std::int32_t>(kind) - (kKinds * static_cast<std::int32_t>(integer + 1)));
-    graph_[last_].constant = arena_.make(Constant{.kind = kind, .integer = integer});
+    graph_[last_].constant = kind <= ConstantKind::Ellipsis
+                                 ? CodeBuilder::singleton(kind)
+                                 : arena_.make(Constant{.kind = kind, .integer = integer});
 }
 
 void Lowering::common_constant(std::uint32_t index) {
@@ -133,9 +136,10 @@ void Lowering::variable(Op op, Scope scope, std::uint32_t index) {
 void Lowering::load_fast(std::uint32_t index) {
     bool is_cell =
         index < code_.variables.size() && (code_.variables[index].cell || code_.variables[index].free);
-    for (std::int32_t below = state_.top; is_cell && below != 0; below = slot(below).below) {
-        if (slot(below).kind == SlotKind::Hidden && slot(below).id / 2 == static_cast<std::int32_t>(index)) {
-            is_cell = slot(below).id % 2 == 1;
+    for (std::int32_t below = state_.special; is_cell && below != 0; below = special(below).below) {
+        if (special(below).kind == SlotKind::Hidden &&
+            special(below).id / 2 == static_cast<std::int32_t>(index)) {
+            is_cell = special(below).id % 2 == 1;
             break;
         }
     }

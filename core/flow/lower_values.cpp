@@ -142,7 +142,7 @@ void Lowering::build(Op op, std::uint32_t items) {
         operate(op, count(items));
         return;
     }
-    const bool hides = slot(state_.top).height > 1 && peek(2).kind == SlotKind::Hidden;
+    const bool hides = state_.height > 1 && peek(2).kind == SlotKind::Hidden;
     operate(Op::Accumulator, hides ? 1 : 0, flag_of(op));
     ++next_;
 }

@@ -5,7 +5,7 @@
 #include <queue>
 #include <vector>
 
-#include "flow/graph.h"
+#include "flow/stack_effect.h"
 #include "support/arena.h"
 
 namespace dynascope {
@@ -29,20 +29,23 @@ std::uint8_t flag_of(Enum value) {
 
 class Lowering {
   public:
-    Lowering(const Code& code, std::span<const Instruction> instructions, bool is_expression, Arena& arena);
+    Lowering(const Code& code, std::span<const Instruction> instructions, bool is_expression, Arena& arena,
+             Arena& scratch);
     Graph run();
 
   private:
     using Index = std::int32_t;  // of an instruction
 
-    // Stacks are linked lists that share their tails, so a state is cheap to keep for every instruction.
     struct Slot {
         SlotKind kind = SlotKind::Value;
         std::int32_t id = 0;
-        std::int32_t below = 0;
-        std::int32_t height = 0;
-        std::int32_t values = 0;
         [[nodiscard]] bool is_value() const { return kind <= SlotKind::Keywords; }
+    };
+    // Plain values are only counted. The other slots form linked lists that share their tails, so a state is
+    // cheap to keep.
+    struct SpecialSlot : Slot {
+        std::int32_t height = 0;  // of the stack that it is the top of
+        std::int32_t below = 0;
     };
     // An entry of 3.10's block stack.
     struct SetupBlock {
@@ -50,13 +53,16 @@ class Lowering {
         RegionId region = kNoRegion;
     };
     struct State {
-        std::int32_t top = 0;
+        std::int32_t height = 0;
+        std::int32_t values = 0;
+        std::int32_t special = 0;  // the topmost
         std::int32_t block = 0;
     };
     struct Site {
         State state;
         bool reached = false;
         bool is_target = false;
+        bool followed = false;
         NodeId node = kNoNode;             // the first that the instruction gave
         Index passes_to = kNoInstruction;  // where control goes if it gave none
         Index anchor = kNoInstruction;
@@ -77,20 +83,29 @@ class Lowering {
     NodeId emit(Op op, std::int32_t arg = 0, std::uint8_t flag = 0);
     void operate(Op op, std::int32_t arg = 0, std::uint8_t flag = 0);
     void fork(NodeId node, Index yes, State if_yes, Index no, State if_no);
+    void follow_to_node(Index start);
     Edge resolve(Index start, std::int32_t line);
     void connect();
-    [[noreturn]] void fail(const std::string& cause) const;
+    void connect_regions();
+    [[noreturn]] void fail(std::string_view cause) const;
 
+    void push_values(std::int32_t count);
     void push(SlotKind kind = SlotKind::Value, std::int32_t id = 0);
     Slot pop();
     std::int32_t drop(std::uint32_t count);
     [[nodiscard]] Slot peek(std::uint32_t depth = 1) const;
     [[nodiscard]] std::int32_t values_within(std::uint32_t depth) const;
-    [[nodiscard]] const Slot& slot(std::int32_t index) const {
-        return slots_[static_cast<std::size_t>(index)];
+    [[nodiscard]] bool top_is(SlotKind kind) const { return state_.height > 0 && peek().kind == kind; }
+    [[nodiscard]] State without(std::uint32_t count) const;
+    [[nodiscard]] const SpecialSlot& special(std::int32_t index) const {
+        return specials_[static_cast<std::size_t>(index)];
     }
 
-    [[nodiscard]] const Instruction& at(Index index) const;
+    [[nodiscard]] const Instruction& at(Index index) const {
+        if (static_cast<std::size_t>(index) >= instructions_.size()) fail_past_end();
+        return instructions_[static_cast<std::size_t>(index)];
+    }
+    [[noreturn]] void fail_past_end() const;
     Site& site(Index index) { return sites_[static_cast<std::size_t>(index)]; }
     [[nodiscard]] bool is(Index index, Opcode opcode) const;
     [[nodiscard]] bool is(Index index, Opcode opcode, std::uint32_t arg) const;
@@ -143,26 +158,30 @@ class Lowering {
     bool lower_star_setup();
     void enter_with(bool is_async, Index next);
     void setup_block(Index handler);
-    RegionId current_region();
+    RegionId current_region() {
+        if (!code_.exception_table.empty()) return region_by_table();
+        return blocks_[static_cast<std::size_t>(state_.block)].region;
+    }
+    RegionId region_by_table();
     RegionId region_of(const Instruction& instruction, int nesting = 0);
     RegionId add_region(RegionKind kind, RegionId parent, Landing landing);
     [[nodiscard]] Index end_of_erased_handler(Index handler) const;
     [[nodiscard]] bool is_momentary_handler(Index handler) const;
     [[nodiscard]] bool clears_name(Index start) const;
     void schedule_handlers(RegionId innermost);
-    void classify(RegionId id, RegionKind kind);
 
     const Code& code_;
     const Version version_;
     std::span<const Instruction> instructions_;
     Arena& arena_;
     Graph graph_;
-    std::vector<Site> sites_;
-    std::vector<Slot> slots_{Slot{SlotKind::Saved}};
-    std::vector<SetupBlock> blocks_{SetupBlock{}};
-    std::vector<Landing> landings_;  // one for each region
-    std::vector<std::int32_t> value_return_lines_;
-    std::priority_queue<Index, std::vector<Index>, std::greater<>> pending_;
+    std::span<Site> sites_;
+    ArenaVector<SpecialSlot> specials_;
+    ArenaVector<SetupBlock> blocks_;
+    ArenaVector<Landing> landings_;  // one for each region
+    ArenaVector<std::int32_t> value_return_lines_;
+    std::priority_queue<Index, ArenaVector<Index>, std::greater<>> pending_;
+    std::int64_t pushed_ = 0;
 
     Index here_ = 0;
     Index next_ = 0;  // kNoInstruction once the instruction has named its successors

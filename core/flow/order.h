@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "flow/graph.h"
 
@@ -24,42 +23,56 @@ class Order {
         return id != head && facts(id).dominator != kNoNode && rank(facts(id).dominator) >= rank(head);
     }
 
-    [[nodiscard]] std::span<const NodeId> successors(NodeId id) const {
-        return slice(successors_, facts(id).successors);
-    }
-    [[nodiscard]] std::span<const NodeId> predecessors(NodeId id) const {
-        return slice(predecessors_, facts(id).predecessors);
-    }
+    [[nodiscard]] std::span<const NodeId> successors(NodeId id) const;
+    [[nodiscard]] std::span<const NodeId> predecessors(NodeId id) const;
 
   private:
+    using RunId = std::int32_t;
+    static constexpr RunId kNoRun = -1;
+
     struct Range {
         std::uint32_t first = 0;
         std::uint32_t size = 0;
+    };
+    // Nodes that follow each other with no other way in or out. The algorithms work on these, which are far
+    // fewer.
+    struct Run {
+        NodeId first = kNoNode;
+        NodeId last = kNoNode;
+        Range successors;
+        Range predecessors;
+        RunId dominator = kNoRun;
     };
     struct Facts {
         std::int32_t rank = -1;
         NodeId dominator = kNoNode;
         std::int32_t forward_edges = 0;
-        Range successors;
-        Range predecessors;
-        RegionId entered_from = kNoRegion;  // the outermost region from which an edge comes
+        RunId run = kNoRun;
         bool is_loop_head = false;
-        bool is_seen = false;
     };
 
-    static std::span<const NodeId> slice(const std::vector<NodeId>& all, Range range) {
-        return std::span(all).subspan(range.first, range.size);
+    static std::span<const NodeId> slice(std::span<const NodeId> all, Range range) {
+        return all.subspan(range.first, range.size);
     }
     Facts& facts(NodeId id) { return facts_[static_cast<std::size_t>(id)]; }
     [[nodiscard]] const Facts& facts(NodeId id) const { return facts_[static_cast<std::size_t>(id)]; }
+    Run& run(RunId id) { return runs_[static_cast<std::size_t>(id)]; }
+    [[nodiscard]] const Run& run_of(NodeId id) const {
+        return runs_[static_cast<std::size_t>(facts(id).run)];
+    }
 
-    void find_successors(const Graph& graph);
-    std::vector<NodeId> walk(NodeId entry);
-    void find_dominators(const Graph& graph, const std::vector<NodeId>& ordered);
+    [[nodiscard]] std::span<RegionId> find_entries() const;
+    RunId add_run(NodeId first, std::span<const RegionId> entered_from);
+    ArenaVector<RunId> walk();
+    void number(std::span<const RunId> ordered);
+    void find_dominators(std::span<const RunId> ordered);
+    void check_loops(std::span<const RunId> ordered);
 
-    std::vector<Facts> facts_;
-    std::vector<NodeId> successors_;
-    std::vector<NodeId> predecessors_;
+    const Graph& graph_;
+    std::span<Facts> facts_;
+    ArenaVector<Run> runs_;
+    ArenaVector<NodeId> successors_;
+    std::span<NodeId> predecessors_;
 };
 
 }  // namespace dynascope

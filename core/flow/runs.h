@@ -1,7 +1,7 @@
 // Looks ahead through straight code, knowing only what each node does to the stack.
 #pragma once
 
-#include "flow/graph.h"
+#include "flow/stack_effect.h"
 
 namespace dynascope {
 

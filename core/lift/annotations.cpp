@@ -184,11 +184,7 @@ void Lifter::annotate(const Expr* closure, Stmt* function) {
 
 std::vector<DeferredAnnotation> Lifter::read_annotations(const Expr* closure) {
     if (closure->kind != ExprKind::Closure) fail("annotations come from a function that source cannot spell");
-    const Nesting nesting(unit_.job, graph_.offset(here_));
-    const Expr* code = closure->items[0];
-    Unit inner(unit_.job, *code->constant->code, UnitKind::Expression, &unit_, graph_[code->node].arg);
-    const Graph graph = expression_graph(inner);
-    return Lifter(inner, graph).deferred_annotations();
+    return InlinedCode(unit_, graph_, closure, here_).lifter.deferred_annotations();
 }
 
 // Lazily evaluated code starts with `if format > 2: raise NotImplementedError`.

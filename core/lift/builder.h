@@ -69,6 +69,8 @@ class Builder {
             Expr{.kind = ExprKind::Name, .op = static_cast<std::uint8_t>(scope), .text = text});
     }
 
+    [[nodiscard]] Expr* builtin(std::string_view text) const { return labelled(ExprKind::Builtin, text); }
+
     [[nodiscard]] Expr* constant(const Constant* value) const { return arena_.make(Expr{.constant = value}); }
     [[nodiscard]] Expr* constant(ConstantKind kind) const {
         return constant(arena_.make(Constant{.kind = kind}));

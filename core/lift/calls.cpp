@@ -74,7 +74,7 @@ NodeId Lifter::call(NodeId id) {
         return id;
     }
     Expr* made = build_.adopt(ExprKind::Call, values);
-    if (values.size() == 2 && values[0]->kind == ExprKind::Name && node.op == Op::Call && node.flag == 0) {
+    if (values.size() == 2 && values[0]->kind == ExprKind::Builtin && node.op == Op::Call && node.flag == 0) {
         made->marks = values[0]->marks & mark::kAssertion;
     }
     yield(made);

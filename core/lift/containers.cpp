@@ -91,7 +91,7 @@ void Lifter::add_to_container(const Node& node) {
         return;
     }
     if (node.op == Op::DictMerge) {  // A call refuses the same keys as a merge does.
-        Expr* both = build_.call({unit_.builtin("dict"), build_.expr(ExprKind::DoubleStarred, {container}),
+        Expr* both = build_.call({build_.builtin("dict"), build_.expr(ExprKind::DoubleStarred, {container}),
                                   build_.expr(ExprKind::DoubleStarred, {value})});
         value = both;
     }

@@ -16,9 +16,7 @@ const Code& code_of(const Expr* closure) { return *closure->items[0]->constant->
 
 // Tells the compiler's `__annotate__` from one that a person wrote, who cannot name this constant.
 bool starts_with_format_check(const Code& code) {
-    std::vector<Instruction> instructions;
-    decode(code, instructions);
-    return code.positional_only_count == 1 && std::ranges::any_of(instructions, [](const Instruction& each) {
+    return code.positional_only_count == 1 && std::ranges::any_of(decode(code), [](const Instruction& each) {
                return each.opcode == Opcode::LOAD_COMMON_CONSTANT && each.arg == 1;
            });
 }
@@ -40,16 +38,18 @@ bool binds(std::string_view stored, std::string_view name, const Unit& unit) {
 }  // namespace
 
 Exprs parameters_of(Job& job, const Code& code) {
-    Exprs parameters;
+    const Exprs parameters = job.arena.array<Expr*>(code.argument_count());
+    std::uint32_t next = 0;
     const auto add = [&](std::uint32_t count, ParameterKind kind) {
         for (std::uint32_t i = 0; i < count; ++i) {
             Expr* parameter = job.build.expr(ExprKind::Parameter, kind, {nullptr, nullptr});
-            parameter->text = job.respell(code.variables[parameters.size()].name);
-            job.build.append(parameters, parameter);
+            parameter->text = job.respell(code.variables[next].name);
+            parameter->has_identifier = true;
+            parameters[next++] = parameter;
         }
     };
     add(std::min(code.positional_only_count, code.positional_count), ParameterKind::PositionalOnly);
-    add(code.positional_count - static_cast<std::uint32_t>(parameters.size()), ParameterKind::Positional);
+    add(code.positional_count - next, ParameterKind::Positional);
     add(code.keyword_only_count, ParameterKind::KeywordOnly);
     add(code.has(code_flag::kVarArgs) ? 1 : 0, ParameterKind::VarArgs);
     add(code.has(code_flag::kVarKeywords) ? 1 : 0, ParameterKind::VarKeywords);
@@ -215,18 +215,22 @@ NodeId Lifter::define(NodeId id) {
     return store;
 }
 
+InlinedCode::InlinedCode(Unit& outer, const Graph& outer_graph, const Expr* closure, NodeId at)
+    : nesting(outer.job, outer_graph.offset(at)),
+      unit(outer.job, code_of(closure), UnitKind::Expression, &outer,
+           outer_graph[closure->items[0]->node].arg),
+      graph(expression_graph(unit)),
+      lifter(unit, graph) {}
+
 Expr* Lifter::inline_call(const Expr* closure, Exprs arguments) {
-    const Nesting nesting(unit_.job, graph_.offset(here_));
-    Unit inner(unit_.job, code_of(closure), UnitKind::Expression, &unit_,
-               graph_[closure->items[0]->node].arg);
-    const Graph graph = expression_graph(inner);
     // An argument is finished here, where its node numbers mean something.
     for (Expr*& argument : arguments) {
         if (argument->kind != ExprKind::Iterator && !is_constant(argument, ConstantKind::FrozenSet))
             argument = finish(argument);
     }
-    Expr* value = Lifter(inner, graph).result(arguments);
-    if (inner.code.name == "<lambda>" && inner.depends_on_dead_code())
+    InlinedCode inner(unit_, graph_, closure, here_);
+    Expr* value = inner.lifter.result(arguments);
+    if (inner.unit.code.name == "<lambda>" && inner.unit.depends_on_dead_code())
         fail("a lambda depends on its dead code");
     return value;
 }
@@ -261,11 +265,12 @@ Expr* Lifter::function_value(const Expr* closure) {
         if (body != nullptr && body->kind < ExprKind::FirstInternal && add_defaults(closure, parameters)) {
             order_for_source(parameters);
             Expr* lambda = build_.expr(ExprKind::Lambda, {body});
-            for (Expr* parameter : parameters)
-                build_.append(lambda, build_.adopt(ExprKind::Parameter, parameter->items));
-            for (std::size_t index = 0; index < parameters.size(); ++index) {
-                lambda->items[index + 1]->op = parameters[index]->op;
-                lambda->items[index + 1]->text = parameters[index]->text;
+            for (const Expr* parameter : parameters) {
+                Expr* measured =
+                    build_.adopt(ExprKind::Parameter, parameter->items);  // with its default's height
+                measured->op = parameter->op;
+                measured->text = parameter->text;
+                build_.append(lambda, measured);
             }
             return lambda;
         }
@@ -291,9 +296,9 @@ Expr* Lifter::rebuilt_function(const Expr* closure) {
                             part(closure, function_part::kAnnotations) != nullptr;
     if (has_extras) pin();
     const Exprs parts = pop(4);
-    Expr* types = build_.call({build_.name("__import__", Scope::Global), build_.string("types")});
+    Expr* types = build_.call({build_.builtin("__import__"), build_.string("types")});
     Expr* made = build_.call({build_.attribute(types, "FunctionType"), finish(closure->items[0]),
-                              build_.call({unit_.builtin("globals")})});
+                              build_.call({build_.builtin("globals")})});
     if (parts[0] != none) build_.append(made, keyword("argdefs", parts[0]));
     if (parts[3] != none) build_.append(made, keyword("closure", parts[3]));
     if (!has_extras) return made;
@@ -306,9 +311,9 @@ Expr* Lifter::rebuilt_function(const Expr* closure) {
                                {parts[2], build_.expr(ExprKind::Slice,
                                                       {build_.integer(start), nullptr, build_.integer(2)})});
         };
-        Expr* pairs = build_.call({unit_.builtin("zip"), every_other(0), every_other(1)});
+        Expr* pairs = build_.call({build_.builtin("zip"), every_other(0), every_other(1)});
         write(StmtKind::Assign,
-              {build_.call({unit_.builtin("dict"), pairs}), build_.attribute(function, "__annotations__")},
+              {build_.call({build_.builtin("dict"), pairs}), build_.attribute(function, "__annotations__")},
               kNoNode);
     }
     return function;

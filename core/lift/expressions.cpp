@@ -39,21 +39,20 @@ NodeId Lifter::compute(NodeId id) {
             break;
         case Op::AssertionError:
         case Op::Builtin:
-            yield(build_.labelled(ExprKind::Builtin, kCommonBuiltins[count]));
+            yield(build_.builtin(kCommonBuiltins[count]));
             if (node.op == Op::AssertionError) peek()->marks = mark::kAssertion;
             break;
         case Op::BuildClass: yield(build_.expr(ExprKind::ClassBuilder)); break;
         case Op::Locals: {
             const NodeId store = graph_.follower(id, Op::Store);
             if (store != kNoNode && graph_.name(graph_[store]) == "__classdict__") return store;
-            yield(build_.call({unit_.builtin("locals")}));
+            yield(build_.call({build_.builtin("locals")}));
             break;
         }
-        case Op::Attribute: yield(attribute(pop(), graph_.name(node))); break;
+        case Op::Attribute: yield(attribute(pop(), node)); break;
         case Op::SuperAttribute: {
             const Exprs parts = pop(3);
-            yield(attribute(build_.adopt(ExprKind::Call, parts.first(node.flag == 1 ? 3 : 1)),
-                            graph_.name(node)));
+            yield(attribute(build_.adopt(ExprKind::Call, parts.first(node.flag == 1 ? 3 : 1)), node));
             break;
         }
         case Op::Subscript:
@@ -185,9 +184,13 @@ Expr* Lifter::slice(Exprs bounds) {
     return build_.adopt(ExprKind::Slice, bounds);
 }
 
-Expr* Lifter::attribute(Expr* object, std::string_view name) {
-    if (is_identifier(name)) return build_.attribute(object, name);
-    return build_.call({unit_.builtin("getattr"), object, build_.string(name)});
+Expr* Lifter::attribute(Expr* object, const Node& node) {
+    const std::string_view name = graph_.name(node);
+    if (!unit_.is_plain_name(node.arg))
+        return build_.call({build_.builtin("getattr"), object, build_.string(name)});
+    Expr* made = build_.attribute(object, name);
+    made->has_identifier = true;
+    return made;
 }
 
 Expr* Lifter::comparison(CompareOp op) {

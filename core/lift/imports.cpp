@@ -35,8 +35,8 @@ NodeId Lifter::import(NodeId id) {
     const Exprs operands = pop(2);
     if (operands[0]->kind != ExprKind::Constant && operands[1]->kind != ExprKind::Constant)
         fail("an import's operands are not constant");
-    yield(build_.call({build_.name("__import__", Scope::Global), build_.string(module),
-                       build_.call({unit_.builtin("globals")}), build_.constant(ConstantKind::None),
+    yield(build_.call({build_.builtin("__import__"), build_.string(module),
+                       build_.call({build_.builtin("globals")}), build_.constant(ConstantKind::None),
                        operands[1], operands[0]}));
     return id;
 }

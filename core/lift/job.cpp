@@ -64,6 +64,13 @@ bool Job::uses_name(std::string_view name) {
     return names_.contains(name);
 }
 
+// Any module may rebind a builtin. The text of a frame of Dynamo's is there to be read and not run, so it
+// takes the bare name and says so.
+Printed Job::print(Block module) {
+    return dynascope::print(module, root.version,
+                            [this](std::string_view name) { return is_dynamo && !uses_name(name); });
+}
+
 std::string_view Job::respell(std::string_view name) {
     if (is_identifier(name)) return name;
     std::string_view& known = spellings_[name];

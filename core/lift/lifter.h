@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "flow/graph.h"
+#include "flow/stack_effect.h"
 #include "lift/unit.h"
 
 namespace dynascope {
@@ -94,7 +94,7 @@ class Lifter {
     NodeId load(NodeId id);
     Expr* constant(const Constant* value);
     Expr* slice(Exprs bounds);
-    Expr* attribute(Expr* object, std::string_view name);
+    Expr* attribute(Expr* object, const Node& node);
     Expr* comparison(CompareOp op);
     Expr* connective(const Node& node);
     Expr* field(const Node& node);
@@ -170,7 +170,7 @@ class Lifter {
     const Graph& graph_;
     const Builder& build_;
     const bool is_dynamo_;
-    std::vector<Expr*> stack_;
+    ArenaVector<Expr*> stack_;
     std::size_t settled_ = 0;  // the values below this are settled
     Block* block_ = nullptr;
     NodeId here_ = kNoNode;
@@ -178,6 +178,16 @@ class Lifter {
     bool is_settling_ = false;
     Exprs arguments_;
     Exprs type_parameters_;  // of the generic class that this code creates
+};
+
+// The code of a lambda, a comprehension or an annotation, which becomes an expression in the unit around it.
+struct InlinedCode {
+    InlinedCode(Unit& outer, const Graph& outer_graph, const Expr* closure, NodeId at);
+
+    const Nesting nesting;
+    Unit unit;
+    const Graph graph;
+    Lifter lifter;
 };
 
 // The parameters of a function, in the order of its variables, without annotations or defaults.

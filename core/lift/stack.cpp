@@ -19,7 +19,12 @@ Expr* clone(const Builder& build, Expr* value, std::unordered_map<const Expr*, E
 }  // namespace
 
 Lifter::Lifter(Unit& unit, const Graph& graph)
-    : unit_(unit), graph_(graph), build_(unit.job.build), is_dynamo_(unit.job.is_dynamo), here_(graph.entry) {
+    : unit_(unit),
+      graph_(graph),
+      build_(unit.job.build),
+      is_dynamo_(unit.job.is_dynamo),
+      stack_(unit.job.scratch),
+      here_(graph.entry) {
     constexpr std::size_t kUsualDepth = 32;
     stack_.reserve(kUsualDepth);
 }
@@ -286,7 +291,7 @@ Expr* Lifter::finish_internal(Expr* value) {
     Expr* made = nullptr;
     switch (value->kind) {
         case ExprKind::Slice:
-            made = build_.call({unit_.builtin("slice")});
+            made = build_.call({build_.builtin("slice")});
             for (Expr* bound : value->items)
                 build_.append(made, bound != nullptr ? bound : build_.constant(ConstantKind::None));
             break;
@@ -296,19 +301,15 @@ Expr* Lifter::finish_internal(Expr* value) {
                                {build_.attribute(reader, "__closure__"), build_.integer(0)});
             break;
         }
-        case ExprKind::Builtin:
-            made = build_.name(value->text, Scope::Global);
-            made->marks = value->marks;
-            break;
-        case ExprKind::ClassBuilder: made = unit_.builtin("__build_class__"); break;
+        case ExprKind::ClassBuilder: made = build_.builtin("__build_class__"); break;
         case ExprKind::CodeObject: made = unit_.opaque(value->constant, graph_[value->node].arg); break;
         case ExprKind::Closure: made = function_value(value); break;
         case ExprKind::Iterator:
-            made = build_.call({unit_.builtin(value->op == 1 ? "aiter" : "iter"), finish(value->items[0])});
+            made = build_.call({build_.builtin(value->op == 1 ? "aiter" : "iter"), finish(value->items[0])});
             break;
         case ExprKind::Converted: {
             constexpr std::string_view kConverters[] = {"str", "str", "repr", "ascii"};
-            made = build_.call({unit_.builtin(kConverters[value->op]), value->items[0]});
+            made = build_.call({build_.builtin(kConverters[value->op]), value->items[0]});
             break;
         }
         case ExprKind::OnlyItem:

@@ -35,7 +35,7 @@ NodeId Lifter::statement(NodeId id) {
                 push(place->items[1]);
                 settle();
                 place->items[1] = pop();
-                place->items[0] = unit_.builtin("setattr");
+                place->items[0] = build_.builtin("setattr");
                 build_.append(place, pop());
                 write(StmtKind::Expression, {place}, id);
             } else {
@@ -49,17 +49,17 @@ NodeId Lifter::statement(NodeId id) {
         case Op::Import: return import(id);
         case Op::ImportFrom:
             settle();
-            yield(attribute(finish(peek()), graph_.name(node)));
+            yield(attribute(finish(peek()), node));
             return id;
         case Op::SetupAnnotations: unit_.sets_up_annotations = true; return id;
         case Op::Display: {
-            Expr* sys = build_.call({build_.name("__import__", Scope::Global), build_.string("sys")});
+            Expr* sys = build_.call({build_.builtin("__import__"), build_.string("sys")});
             write(StmtKind::Expression, {build_.call({build_.attribute(sys, "displayhook"), pop()})}, id);
             return id;
         }
         case Op::Length:
             pin();
-            yield(build_.call({unit_.builtin("len"), finish(peek())}));
+            yield(build_.call({build_.builtin("len"), finish(peek())}));
             return id;
         default: fail("an instruction stands outside the statement that it belongs to");
     }
@@ -88,8 +88,7 @@ void Lifter::leave(NodeId id) {
 }
 
 Expr* Lifter::stored_place(const Node& node) {
-    if (node.op == Op::StoreAttribute || node.op == Op::DeleteAttribute)
-        return attribute(pop(), graph_.name(node));
+    if (node.op == Op::StoreAttribute || node.op == Op::DeleteAttribute) return attribute(pop(), node);
     Expr* index = node.op == Op::StoreSlice ? slice(pop(2)) : finish_index(take());
     return build_.expr(ExprKind::Subscript, {pop(), index});
 }
@@ -302,7 +301,7 @@ void Lifter::remove(NodeId id) {
     const Node& node = graph_[id];
     Expr* place = node.op == Op::Delete ? unit_.variable(node, use::kWritten) : stored_place(node);
     if (place->kind == ExprKind::Call) {
-        place->items[0] = unit_.builtin("delattr");
+        place->items[0] = build_.builtin("delattr");
         write(StmtKind::Expression, {place}, id);
         return;
     }

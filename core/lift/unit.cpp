@@ -9,23 +9,22 @@ bool is_compilers_own(std::string_view name) {
            name == "__conditional_annotations__";
 }
 
-std::size_t parameter_count(const Code& code) {
-    return code.positional_count + code.keyword_only_count + (code.has(code_flag::kVarArgs) ? 1 : 0) +
-           (code.has(code_flag::kVarKeywords) ? 1 : 0);
-}
-
 }  // namespace
 
 Unit::Unit(Job& job, const Code& code, UnitKind kind, Unit* parent, std::int32_t constant_index)
-    : job(job),
+    : scope_(job.scratch),
+      job(job),
       code(code),
       kind(kind),
       parent(parent),
       constant_index_(constant_index),
-      variable_uses_(code.variables.size()),
-      name_uses_(code.names.size()) {
+      variable_uses_(job.scratch.array<std::uint8_t>(code.variables.size())),
+      name_uses_(job.scratch.array<std::uint8_t>(code.names.size())),
+      variable_spellings_(job.scratch.array<Spelling>(code.variables.size())),
+      name_spellings_(job.scratch.array<Spelling>(code.names.size())),
+      global_spellings_(job.scratch.array<Spelling>(code.names.size())) {
     job.spend(code.instructions.size() / 2);
-    decode(code, instructions);
+    instructions = decode(code, job.scratch);
     if (code.version < 12) return;
     for (const Instruction& instruction : instructions) {
         if (instruction.opcode == Opcode::LOAD_FAST_AND_CLEAR && instruction.arg < variable_uses_.size()) {
@@ -34,12 +33,31 @@ Unit::Unit(Job& job, const Code& code, UnitKind kind, Unit* parent, std::int32_t
     }
 }
 
+bool Unit::is_plain_variable(std::size_t index) {
+    return is_plain(variable_spellings_[index], [&] { return is_identifier(code.variables[index].name); });
+}
+
+bool Unit::is_plain_name(std::int32_t index) {
+    const auto place = static_cast<std::size_t>(index);
+    return is_plain(name_spellings_[place], [&] { return is_identifier(code.names[place]); });
+}
+
+// A function cannot name a global if it has a variable of that name.
+bool Unit::is_plain_global(std::int32_t index) {
+    const auto place = static_cast<std::size_t>(index);
+    return is_plain(global_spellings_[place], [&] {
+        const std::ptrdiff_t local = kind == UnitKind::Function ? find_variable(code.names[place]) : -1;
+        const bool clashes =
+            local >= 0 && (variable_uses_[static_cast<std::size_t>(local)] & use::kHidden) == 0;
+        return !clashes && is_plain_name(index);
+    });
+}
+
 std::string_view Unit::spelling(std::size_t variable_index) {
     const std::string_view name = code.variables[variable_index].name;
-    std::uint8_t& uses = variable_uses_[variable_index];
-    if ((uses & use::kChecked) == 0) uses |= use::kChecked | (is_identifier(name) ? 0 : use::kUnspellable);
+    if (is_plain_variable(variable_index)) return name;
     const bool is_scaffolding = name == ".type_params" || name == ".generic_base";
-    return (uses & use::kUnspellable) == 0 || is_scaffolding ? name : job.respell(name);
+    return is_scaffolding ? name : job.respell(name);
 }
 
 std::ptrdiff_t Unit::find_variable(std::string_view name) {
@@ -88,25 +106,22 @@ Expr* Unit::variable(const Node& node, std::uint8_t how) {
                             instructions[static_cast<std::size_t>(node.instruction)].offset);
     }
     note_variable(index, how);
-    return job.build.name(spelling(index), node.scope());
+    Expr* made = job.build.name(spelling(index), node.scope());
+    made->has_identifier = is_plain_variable(index);
+    return made;
 }
 
 Expr* Unit::global(const Node& node, std::uint8_t how) {
     const auto index = static_cast<std::size_t>(node.arg);
     const std::string_view name = code.names[index];
     std::uint8_t& uses = name_uses_[index];
-    if ((uses & use::kChecked) == 0) {
-        const std::ptrdiff_t local = kind == UnitKind::Function ? find_variable(name) : -1;
-        const bool clashes =
-            local >= 0 && (variable_uses_[static_cast<std::size_t>(local)] & use::kHidden) == 0;
-        uses |= use::kChecked | (is_identifier(name) && !clashes ? 0 : use::kUnspellable);
-    }
-    if ((uses & use::kUnspellable) != 0) {
+    if (!is_plain_global(node.arg)) {
         if (how == use::kRead && !job.is_rewritten && is_identifier(name)) {  // It may be a builtin.
-            return job.build.call(
-                {builtin("eval"), job.build.string(name), job.build.call({builtin("globals")})});
+            return job.build.call({job.build.builtin("eval"), job.build.string(name),
+                                   job.build.call({job.build.builtin("globals")})});
         }
-        Expr* table = job.build.call({builtin(node.scope() == Scope::Global ? "globals" : "locals")});
+        Expr* table =
+            job.build.call({job.build.builtin(node.scope() == Scope::Global ? "globals" : "locals")});
         return job.build.expr(ExprKind::Subscript, {table, job.build.string(name)});
     }
     if (node.scope() == Scope::Global) {
@@ -119,18 +134,12 @@ Expr* Unit::global(const Node& node, std::uint8_t how) {
         uses |= how == use::kRead ? use::kReadByName : use::kWrittenByName;
     }
     Expr* made = job.build.name(name, node.scope());
+    made->has_identifier = job.options.renamed_globals.empty();
     if (job.is_dynamo && is_generated_global(name)) made->marks = mark::kFixed;
     for (const auto& [real, printed] : job.options.renamed_globals) {
         if (real == name) made->text = printed;
     }
     return made;
-}
-
-Expr* Unit::builtin(std::string_view name) {
-    const Builder& build = job.build;
-    if (!job.uses_name(name)) return build.name(name, Scope::Global);
-    return build.attribute(build.call({build.name("__import__", Scope::Global), build.string("builtins")}),
-                           name);
 }
 
 std::string Unit::constant_path(std::int32_t index) const {
@@ -167,7 +176,7 @@ bool Unit::is_shadowed(std::string_view name) const {
         const std::ptrdiff_t found = outer->find_variable(name);
         if (found < 0) continue;
         const auto index = static_cast<std::size_t>(found);
-        if ((outer->variable_uses_[index] & use::kHidden) == 0 || index < parameter_count(outer->code))
+        if ((outer->variable_uses_[index] & use::kHidden) == 0 || index < outer->code.argument_count())
             return true;
     }
     return false;
@@ -194,7 +203,7 @@ void Unit::declare_globals(std::vector<Stmt*>& before) {
 }
 
 bool Unit::depends_on_dead_code() const {
-    for (std::size_t index = parameter_count(code); index < variable_uses_.size(); ++index) {
+    for (std::size_t index = code.argument_count(); index < variable_uses_.size(); ++index) {
         const std::uint8_t uses = variable_uses_[index];
         if (!code.variables[index].free && (uses & (use::kWritten | use::kHidden)) == 0 &&
             (uses & (use::kRead | use::kCaptured)) != 0)
@@ -230,7 +239,7 @@ void Unit::declare(std::vector<Stmt*>& before, std::vector<Stmt*>& after) {
         } else if (kind == UnitKind::Function) {
             const bool is_idle_cell =
                 variable.cell && (uses & (use::kCaptured | use::kHidden)) == 0 && !job.is_dynamo;
-            if (!is_written && (is_read || is_idle_cell) && index >= parameter_count(code)) {
+            if (!is_written && (is_read || is_idle_cell) && index >= code.argument_count()) {
                 unbound.push_back(build.stmt(StmtKind::Annotated,
                                              {name(), build.constant(ConstantKind::Ellipsis), nullptr}));
             }

@@ -31,12 +31,16 @@ class Job {
     std::string_view fresh_name(std::string_view stem, std::int32_t& counter);
     bool uses_name(std::string_view name);
 
+    // Throws BytecodeError for a tree that has no text.
+    Printed print(Block module);
+
     const Code& root;
     const Options& options;
     const bool is_rewritten;  // by Dynamo
     const bool is_dynamo;     // rewritten, or a resume function
     const bool tests_bodies;  // prints each body alone, so that one the printer refuses costs only itself
     Arena arena;
+    Arena scratch;  // for what dies with a unit
     Builder build{arena};
     Decompiled result;
     std::vector<Stmt*> definitions;  // indexed by a Definition's `node`
@@ -45,7 +49,9 @@ class Job {
         Block statements;
         std::size_t cost = 0;
     };
-    std::unordered_map<const Code*, Body> bodies;
+    std::unordered_map<const Code*, Body, std::hash<const Code*>, std::equal_to<>,
+                       ArenaAllocator<std::pair<const Code* const, Body>>>
+        bodies{arena};
     std::size_t spent = 0;
     int nesting = 0;
 
@@ -84,11 +90,9 @@ namespace use {
 constexpr std::uint8_t kRead = 1;
 constexpr std::uint8_t kWritten = 2;
 constexpr std::uint8_t kCaptured = 4;
-constexpr std::uint8_t kHidden = 8;  // by an inlined comprehension
-constexpr std::uint8_t kChecked = 16;
-constexpr std::uint8_t kUnspellable = 32;
-constexpr std::uint8_t kReadByName = 64;  // in the namespace of a class
-constexpr std::uint8_t kWrittenByName = 128;
+constexpr std::uint8_t kHidden = 8;       // by an inlined comprehension
+constexpr std::uint8_t kReadByName = 16;  // in the namespace of a class
+constexpr std::uint8_t kWrittenByName = 32;
 }  // namespace use
 
 // One of our own variables, and where the running code holds its value.
@@ -106,14 +110,18 @@ struct DeferredAnnotation {
     std::int64_t condition = -1;  // the number by which a statement switches it on
 };
 
+// Units nest. Nothing of an outer one may be allocated in `Job::scratch` while an inner one lives.
 class Unit {
+    const Arena::Scope scope_;
+
   public:
     Unit(Job& job, const Code& code, UnitKind kind, Unit* parent, std::int32_t constant_index);
 
     // The Name that a node loads, stores or deletes; or what stands in for a name that source cannot spell.
     Expr* variable(const Node& node, std::uint8_t how);
     std::string_view spelling(std::size_t variable_index);
-    Expr* builtin(std::string_view name);
+    // Whether the name at this index of the code's table is an identifier.
+    bool is_plain_name(std::int32_t index);
     Expr* opaque(const Constant* constant, std::int32_t index);
     Expr* temporary(std::string_view stem = "temp");
     [[nodiscard]] std::int32_t line_at(std::uint32_t offset) const;
@@ -128,7 +136,7 @@ class Unit {
     const Code& code;
     const UnitKind kind;
     Unit* const parent;
-    std::vector<Instruction> instructions;
+    ArenaVector<Instruction> instructions;
     std::vector<std::string_view> temporary_stems;
     std::vector<TemporarySite> temporary_sites;
     std::vector<DeferredAnnotation> annotations;  // of a module or class
@@ -138,6 +146,15 @@ class Unit {
     int comprehension_depth = 0;
 
   private:
+    enum class Spelling : std::uint8_t { Unknown, Plain, Impossible };
+
+    template <class Test>
+    static bool is_plain(Spelling& known, const Test& test) {
+        if (known == Spelling::Unknown) known = test() ? Spelling::Plain : Spelling::Impossible;
+        return known == Spelling::Plain;
+    }
+    bool is_plain_variable(std::size_t index);
+    bool is_plain_global(std::int32_t index);
     Expr* global(const Node& node, std::uint8_t how);
     void note_global(std::string_view name, std::uint8_t how);
     void note_variable(std::size_t index, std::uint8_t how);
@@ -147,8 +164,11 @@ class Unit {
     void declare_globals(std::vector<Stmt*>& before);
 
     std::int32_t constant_index_;
-    std::vector<std::uint8_t> variable_uses_;
-    std::vector<std::uint8_t> name_uses_;
+    std::span<std::uint8_t> variable_uses_;
+    std::span<std::uint8_t> name_uses_;
+    std::span<Spelling> variable_spellings_;
+    std::span<Spelling> name_spellings_;
+    std::span<Spelling> global_spellings_;
     std::vector<std::pair<std::string_view, std::uint8_t>> inner_globals_;  // of lambdas and comprehensions
     std::vector<std::pair<std::string_view, std::size_t>> sorted_variables_;
 };

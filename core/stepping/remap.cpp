@@ -32,7 +32,7 @@ class Remapper {
           table_(&opcode_table(code.version)),
           local_count_(
               static_cast<std::uint32_t>(std::ranges::count(code.variables, true, &Variable::local))) {
-        decode(code, original_);
+        original_ = decode(code);
         restore_raw_arguments();
         const std::vector<std::uint32_t> lines = lines_of(original_, source);
         for (std::size_t index = 0; index < lines.size(); ++index) {
@@ -226,7 +226,7 @@ class Remapper {
     const Code* code_;
     const OpcodeTable* table_;
     std::uint32_t local_count_;
-    std::vector<Instruction> original_;
+    ArenaVector<Instruction> original_;
     std::map<std::size_t, std::vector<Copy>> copies_;  // by the instruction that they precede
     std::map<std::size_t, std::uint32_t> methods_;     // the local for each method load
     Instruction model_;

@@ -11,7 +11,8 @@ namespace {
 enum class Tier : std::uint8_t { Structured, Dispatched, DispatchedRaw };
 
 Graph prepare(Unit& unit, Tier tier) {
-    Graph graph = lower(unit.code, unit.instructions, unit.kind == UnitKind::Expression, unit.job.arena);
+    Graph graph = lower(unit.code, unit.instructions, unit.kind == UnitKind::Expression, unit.job.arena,
+                        unit.job.scratch);
     if (graph.is_straight) return graph;
     // A frame that Dynamo rewrote has no copies, and a debugger must find each of its instructions in the
     // text.
@@ -68,6 +69,7 @@ Block structure(Unit& unit, const Graph& graph) {
     constexpr int kMostTries = 12;
     Hints hints;
     for (int tries = 1;; ++tries) {
+        const Arena::Scope scope(unit.job.scratch);
         Lifter lifter(unit, graph);
         Structurer structurer(unit, graph, lifter, hints);
         try {
@@ -117,7 +119,7 @@ void test_printing(const Unit& unit, Block body) {
         holder->body = body;
         body = unit.job.arena.copy({holder});
     }
-    print(body, unit.code.version);
+    unit.job.print(body);
 }
 
 Block failed_body(Job& job, const Code& code, const BytecodeError& error) {

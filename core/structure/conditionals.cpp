@@ -36,7 +36,7 @@ Fork lift_fork(Unit& unit, const Graph& graph, Lifter& lifter, NodeId id) {
     // A `for` statement would call `__iter__` again.
     Expr* end = unit.temporary("end");
     Expr* item = unit.temporary("item");
-    Expr* next = build.call({unit.builtin(node.flag == 1 ? "anext" : "next"), top, end});
+    Expr* next = build.call({build.builtin(node.flag == 1 ? "anext" : "next"), top, end});
     lifter.write(StmtKind::Assign, {build.expr(ExprKind::List), end}, kNoNode);
     lifter.write(StmtKind::Assign, {node.flag == 1 ? build.expr(ExprKind::Await, {next}) : next, item}, id);
     lifter.push(item);
@@ -91,7 +91,7 @@ Structurer::Exits Structurer::conditional(NodeId id, Block* block) {
         Block* block;  // that holds its statement
         Exits exits;
     };
-    std::vector<Arm> arms;
+    ArenaVector<Arm> arms(unit_.job.scratch);
     Exits exits;
     while (true) {
         const Node& node = graph_[id];

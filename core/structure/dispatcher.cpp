@@ -97,7 +97,7 @@ class Dispatcher {
             Stmt* attempt = add(block, StmtKind::Try);
             Stmt* clause = catch_all(attempt);
             Expr* caught = variable("caught", 0);
-            clause->items = build_.arena().copy({unit_.builtin("BaseException"), caught});
+            clause->items = build_.arena().copy({build_.builtin("BaseException"), caught});
             add(&clause->body, StmtKind::Assign,
                 {caught, region.kind == RegionKind::Raw ? variable("stack", region.depth)
                                                         : variable("error", catching)});
@@ -171,7 +171,7 @@ class Dispatcher {
     Expr* special_call(const Node& node, std::string_view method, std::initializer_list<Expr*> arguments) {
         Expr* manager = variable("manager", node.aux);
         Expr* call =
-            build_.call({build_.attribute(build_.call({unit_.builtin("type"), manager}), method), manager});
+            build_.call({build_.attribute(build_.call({build_.builtin("type"), manager}), method), manager});
         for (Expr* argument : arguments) build_.append(call, argument);
         return node.flag == 1 ? build_.expr(ExprKind::Await, {call}) : call;
     }
@@ -203,7 +203,7 @@ class Dispatcher {
                 Expr* error = variable("error", node.arg);
                 const bool is_async = graph_[node.next.to].op == Op::Await;
                 lifter_.push(special_call(node, is_async ? "__aexit__" : "__exit__",
-                                          {build_.call({unit_.builtin("type"), error}), error,
+                                          {build_.call({build_.builtin("type"), error}), error,
                                            build_.attribute(error, "__traceback__")}));
                 break;
             }
@@ -218,7 +218,7 @@ class Dispatcher {
         Fork fork;
         if (node.op == Op::ExceptMatch) {
             fork.test =
-                build_.call({unit_.builtin("isinstance"), variable("error", node.aux), lifter_.pop()});
+                build_.call({build_.builtin("isinstance"), variable("error", node.aux), lifter_.pop()});
             lifter_.pin();
             fork.if_true = fork.if_false = lifter_.save();
         } else {

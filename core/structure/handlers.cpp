@@ -123,7 +123,7 @@ Structurer::Exits Structurer::except_body(RegionId id, Edge start, Stmt* clause,
     const std::int32_t line = graph_[start.to].line;
     if (is_own(graph_[start.to], Op::DropException, id)) start = graph_[start.to].next;
     if (is_own(graph_[start.to], Op::BindException, id)) {
-        if (clause->items.empty()) build_.append(clause->items, unit_.builtin("BaseException"));
+        if (clause->items.empty()) build_.append(clause->items, build_.builtin("BaseException"));
         build_.append(clause->items, unit_.variable(graph_[start.to], use::kWritten));
         frame.head = start.to;
         start = graph_[start.to].next;

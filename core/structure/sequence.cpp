@@ -21,7 +21,8 @@ Structurer::Structurer(Unit& unit, const Graph& graph, Lifter& lifter, Hints& hi
       build_(unit.job.build),
       order_(graph),
       steps_left_((kMostGrowth * graph.size()) + kSpareSteps),
-      hints_(hints) {}
+      hints_(hints),
+      heads_(unit.job.scratch) {}
 
 void Structurer::fail(const char* cause, NodeId id) const { throw Unstructured(cause, graph_.offset(id)); }
 
@@ -49,6 +50,13 @@ bool Structurer::is_open_loop(NodeId id) const {
 bool Structurer::follows_arm(NodeId id) const {
     const Node& node = graph_[id];
     return node.line > arm_end_ && frame_->serial == arm_frame_ && stack_effect(node).pops == 0;
+}
+
+// Whether a node that follows another can neither start nor end a block. This spares most nodes the finer
+// tests.
+bool Structurer::only_computes(const Node& node) const {
+    return node.computes_value() && node.predecessors == 1 && node.region == frame_->region &&
+           node.line <= arm_end_ && !frame_->may_end_anywhere;
 }
 
 // Whether the node belongs after the innermost frame, or is part of leaving it.
@@ -121,9 +129,11 @@ Structurer::Exits Structurer::sequence(Edge start, Block* block, bool is_placed,
             lifter_.leave(id);
             return {};
         }
-        const Node& last = graph_[lifter_.step(id)];
-        edge = last.next;
-        line = last.line;
+        NodeId last = lifter_.step(id);
+        for (; only_computes(graph_[graph_[last].next.to]); --steps_left_)
+            last = lifter_.step(graph_[last].next.to);
+        edge = graph_[last].next;
+        line = graph_[last].line;
         is_placed = false;
     }
 }
@@ -221,7 +231,7 @@ void Structurer::copy_into_holes(Exits& exits, std::size_t index) {
 // Holes that all lead to one place become one, at the end of the block.
 void Structurer::gather(Exits& exits, Block* block) {
     if (exits.size() != 1) return;
-    std::vector<Hole>& holes = exits[0].holes;
+    ArenaVector<Hole>& holes = exits[0].holes;
     const bool is_one_statement =
         std::ranges::all_of(holes, [&](const Hole& each) { return each.line == holes[0].line; });
     const Hole gathered{block, unify(holes), frame_->serial, is_one_statement ? holes[0].line : kNoLine};
@@ -236,14 +246,14 @@ Structurer::Exits Structurer::hole(Edge edge, Block* block, std::int32_t line) {
     // Dropping the iterator takes the place of a `break`'s no-op.
     if (own_line == kNoLine && target.op == Op::Pop && target.line > line && line != kNoLine)
         own_line = target.line;
-    Exits exits(1);
-    exits[0].target = edge.to;
+    Exits exits(unit_.job.scratch);
+    exits.push_back({edge.to, ArenaVector<Hole>(unit_.job.scratch)});
     exits[0].holes.push_back({block, lifter_.save(), frame_->serial, own_line});
     return exits;
 }
 
 // One stack for all the holes. Where their values differ, each hole assigns its own to a shared temporary.
-Exprs Structurer::unify(std::vector<Hole>& holes) {
+Exprs Structurer::unify(std::span<Hole> holes) {
     const Exprs first = holes[0].stack;
     const auto agrees = [&](const Hole& each) { return std::ranges::equal(each.stack, first, same_value); };
     if (std::ranges::all_of(holes, agrees)) return first;

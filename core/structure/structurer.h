@@ -57,9 +57,9 @@ class Structurer {
     };
     struct Exit {
         NodeId target = kNoNode;
-        std::vector<Hole> holes;
+        ArenaVector<Hole> holes;
     };
-    using Exits = std::vector<Exit>;
+    using Exits = ArenaVector<Exit>;
 
     enum class FrameKind : std::uint8_t {
         Function,
@@ -84,6 +84,7 @@ class Structurer {
         Exits breaks;
         Frame* outer = nullptr;
         std::int32_t serial = 0;
+        bool may_end_anywhere = false;  // it or a frame around it has an `exit`
     };
 
     class Inside {
@@ -91,6 +92,8 @@ class Structurer {
         Inside(Structurer& owner, Frame& frame) : owner_(owner) {
             frame.outer = std::exchange(owner.frame_, &frame);
             frame.serial = ++owner.frames_made_;
+            frame.may_end_anywhere =
+                frame.exit != kNoNode || (frame.outer != nullptr && frame.outer->may_end_anywhere);
         }
         ~Inside() { owner_.frame_ = owner_.frame_->outer; }
         Inside(const Inside&) = delete;
@@ -116,10 +119,11 @@ class Structurer {
     void copy_into_holes(Exits& exits, std::size_t index);
     void gather(Exits& exits, Block* block);
     Exits hole(Edge edge, Block* block, std::int32_t line = kNoLine);
-    Exprs unify(std::vector<Hole>& holes);
+    Exprs unify(std::span<Hole> holes);
     static void merge(Exits& into, Exits from);
     static void add(Exits& into, Exit exit);
     [[nodiscard]] bool leaves_frame(NodeId id) const;
+    [[nodiscard]] bool only_computes(const Node& node) const;
     [[nodiscard]] bool follows_arm(NodeId id) const;
     [[nodiscard]] bool is_open_loop(NodeId id) const;
     [[nodiscard]] bool drops_iterator(const Node& node) const;
@@ -186,7 +190,7 @@ class Structurer {
     std::int32_t mark_ = 0;
     Hints& hints_;
     bool is_false_exit_ = false;  // of `unreached_`
-    std::vector<NodeId> heads_;   // of the compound statements met
+    ArenaVector<NodeId> heads_;   // of the compound statements met
     NodeId unreached_ = kNoNode;  // the last target that no jump could spell
 };
 

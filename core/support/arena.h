@@ -15,27 +15,57 @@ namespace dynascope {
 // Destructors never run, so only trivially destructible types may live here.
 class Arena {
   public:
+    static constexpr std::size_t kAlignment = 8;
+
+    // What is allocated during its life dies with it, and the memory is used again.
+    class Scope {
+      public:
+        explicit Scope(Arena& arena) : arena_(arena), used_(arena.used_), free_(arena.free_) {}
+        ~Scope() {
+            arena_.used_ = used_;
+            arena_.free_ = free_;
+        }
+        Scope(const Scope&) = delete;
+        Scope& operator=(const Scope&) = delete;
+
+      private:
+        Arena& arena_;
+        std::size_t used_;
+        std::span<std::byte> free_;
+    };
+
+    void* allocate(std::size_t bytes) {
+        const std::size_t size = (bytes + kAlignment - 1) & ~(kAlignment - 1);
+        if (size > free_.size()) [[unlikely]] {
+            grow(size);
+        }
+        void* first = free_.data();
+        free_ = free_.subspan(size);
+        return first;
+    }
+
     template <class T>
     T* make(const T& value = T{}) {
         return std::construct_at(reserve<T>(1), value);
     }
 
     template <class T>
-    std::span<T> array(std::size_t count) {
+    std::span<T> array(std::size_t count, const T& initial = T{}) {
         T* first = reserve<T>(count);
-        std::uninitialized_value_construct_n(first, count);
+        std::uninitialized_fill_n(first, count, initial);
         return {first, count};
     }
 
     template <class T>
     std::span<T> copy(std::span<const T> values) {
         T* first = reserve<T>(values.size());
-        std::uninitialized_copy(values.begin(), values.end(), first);
+        // Most have an item or two, for which a call of memcpy costs more than the copy.
+        for (T* next = first; const T& value : values) std::construct_at(next++, value);
         return {first, values.size()};
     }
 
-    template <class T>
-    std::span<T> copy(const std::vector<T>& values) {
+    template <class T, class Allocator>
+    std::span<T> copy(const std::vector<T, Allocator>& values) {
         return copy(std::span<const T>(values));
     }
 
@@ -50,30 +80,51 @@ class Arena {
     }
 
   private:
-    static constexpr std::size_t kAlignment = 8;
-    static constexpr std::size_t kFirstChunk = 16 << 10;
-    static constexpr std::size_t kLargestChunk = 1 << 20;
+    struct Chunk {
+        std::unique_ptr<std::byte[]> bytes;
+        std::size_t size = 0;
+    };
 
     template <class T>
     T* reserve(std::size_t count) {
         static_assert(std::is_trivially_destructible_v<T> && alignof(T) <= kAlignment);
-        const std::size_t size = ((count * sizeof(T)) + kAlignment - 1) & ~(kAlignment - 1);
-        if (size > free_.size()) grow(size);
-        void* first = free_.data();
-        free_ = free_.subspan(size);
-        return static_cast<T*>(first);
+        return static_cast<T*>(allocate(count * sizeof(T)));
     }
 
-    void grow(std::size_t needed) {
-        const std::size_t size = std::max(needed, std::clamp(held_, kFirstChunk, kLargestChunk));
-        chunks_.push_back(std::make_unique_for_overwrite<std::byte[]>(size));
-        free_ = {chunks_.back().get(), size};
-        held_ += size;
-    }
+    void grow(std::size_t needed);
 
-    std::vector<std::unique_ptr<std::byte[]>> chunks_;
+    std::vector<Chunk> chunks_;
+    std::size_t used_ = 0;  // of the chunks
     std::span<std::byte> free_;
-    std::size_t held_ = 0;
 };
+
+// Lets a standard container grow in an arena. Without one, it uses the heap.
+template <class T>
+struct ArenaAllocator {
+    using value_type = T;
+    using propagate_on_container_move_assignment = std::true_type;
+    using propagate_on_container_swap = std::true_type;
+
+    ArenaAllocator() = default;
+    ArenaAllocator(Arena& owner) : arena(&owner) {}
+    template <class Other>
+    ArenaAllocator(ArenaAllocator<Other> other) : arena(other.arena) {}
+
+    T* allocate(std::size_t count) {
+        static_assert(alignof(T) <= Arena::kAlignment);
+        if (arena == nullptr) return std::allocator<T>().allocate(count);
+        return static_cast<T*>(arena->allocate(count * sizeof(T)));
+    }
+    void deallocate(T* first, std::size_t count) {
+        if (arena == nullptr) std::allocator<T>().deallocate(first, count);
+    }
+    bool operator==(const ArenaAllocator&) const = default;
+
+    Arena* arena = nullptr;
+};
+
+// It must not grow within a Scope that ends before it does.
+template <class T>
+using ArenaVector = std::vector<T, ArenaAllocator<T>>;
 
 }  // namespace dynascope

@@ -26,34 +26,6 @@ bool has_literal(const Constant& constant, int depth, std::size_t& budget) {
                                [&](const Constant* item) { return has_literal(*item, depth + 1, budget); });
 }
 
-bool is_builtin_we_call(std::string_view name) { return name == "slice" || name == "frozenset"; }
-
-// Whether a variable of the program has the name of a builtin that spells a constant.
-bool hides_builtins(Block module) {
-    std::vector<const Stmt*> stmts(module.begin(), module.end());
-    std::vector<const Expr*> exprs;
-    while (!stmts.empty()) {
-        const Stmt& stmt = *stmts.back();
-        stmts.pop_back();
-        if (is_builtin_we_call(stmt.text)) return true;
-        for (const Block block : {stmt.body, stmt.clauses, stmt.orelse, stmt.finally}) {
-            stmts.insert(stmts.end(), block.begin(), block.end());
-        }
-        for (const Exprs items : {stmt.items, stmt.decorators, stmt.type_parameters}) {
-            exprs.insert(exprs.end(), items.begin(), items.end());
-        }
-    }
-    while (!exprs.empty()) {
-        const Expr* expr = exprs.back();
-        exprs.pop_back();
-        if (expr == nullptr) continue;
-        const bool variable = expr->kind == ExprKind::Name && static_cast<Scope>(expr->op) != Scope::Global;
-        if ((variable || expr->kind == ExprKind::Parameter) && is_builtin_we_call(expr->text)) return true;
-        exprs.insert(exprs.end(), expr->items.begin(), expr->items.end());
-    }
-    return false;
-}
-
 // Addresses are left out, so that the same program gives the same text.
 void write_repr(Output& out, std::string_view text) {
     constexpr std::string_view kAddress = " at 0x";
@@ -155,13 +127,17 @@ void Writer::constant_index(const Constant& constant) {
 }
 
 void Writer::builtin(std::string_view name) {
-    if (!builtins_hidden_.has_value()) builtins_hidden_ = hides_builtins(module_);
-    if (builtins_hidden_ == true) {
-        out_.put("__import__(");
-        string("builtins", false);
-        out_.put(").");
+    if (may_be_bare_(name)) {
+        if (std::ranges::count(bare_builtins_, name) == 0) bare_builtins_.push_back(name);
+        return out_.put(name);
     }
-    out_.put(name);
+    out_.open('(');
+    out_.put("lambda: 0");
+    out_.close(')');
+    out_.put(".__builtins__");
+    out_.open('[');
+    string(name, false);
+    out_.close(']');
 }
 
 void Writer::opaque(const Expr& expr) {
@@ -176,7 +152,7 @@ void Writer::opaque(const Expr& expr) {
     }
 }
 
-void Writer::explain_opaques() {
+void Writer::explain_line() {
     Output all;
     for (const Expr* expr : opaques_) {
         Output one;
@@ -187,7 +163,13 @@ void Writer::explain_opaques() {
         all.put(one.since(0).substr(0, kLongestDescription));
         if (one.size() > kLongestDescription) all.put("...");
     }
+    if (!bare_builtins_.empty()) all.put(all.size() > 0 ? "; builtin" : "builtin");
+    for (std::string_view separator = " "; const std::string_view name : bare_builtins_) {
+        all.put(std::exchange(separator, ", "));
+        all.put(name);
+    }
     opaques_.clear();
+    bare_builtins_.clear();
     out_.put("  # ");
     write_comment_text(out_, all.since(0));
 }

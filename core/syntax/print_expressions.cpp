@@ -81,7 +81,7 @@ Precedence Writer::precedence(const Expr& expr) const {
 }
 
 void Writer::expression(const Expr& expr, Precedence least) {
-    if (expr.kind == ExprKind::Name) return name(expr.text, static_cast<Scope>(expr.op) == Scope::Temporary);
+    if (expr.kind == ExprKind::Name) return name(expr, static_cast<Scope>(expr.op) == Scope::Temporary);
     if (precedence(expr) < least) return parenthesized(expr);
     unparenthesized(expr);
 }
@@ -127,6 +127,7 @@ void Writer::unparenthesized(const Expr& expr) {
         case ExprKind::Opaque: return opaque(expr);
         case ExprKind::Verbatim: return out_.put(expr.text);
         case ExprKind::Name: return expression(expr);
+        case ExprKind::Builtin: return builtin(expr.text);
         case ExprKind::Attribute:
         case ExprKind::Subscript:
         case ExprKind::Call:
@@ -205,7 +206,7 @@ bool Writer::needs_parentheses(const Expr& left, const Expr& link) const {
 void Writer::link(const Expr& expr) {
     if (expr.kind == ExprKind::Attribute) {
         out_.put('.');
-        name(expr.text);
+        name(expr);
     } else if (expr.kind == ExprKind::Call) {
         const Exprs arguments = items_from(expr.items, 1);
         if (arguments.size() == 1 && item(arguments, 0).kind == ExprKind::Generator) {
@@ -297,7 +298,7 @@ void Writer::parameters(Exprs items) {
         if (kind == ParameterKind::VarArgs) out_.put('*');
         if (kind == ParameterKind::VarKeywords) out_.put("**");
         previous = kind;
-        name(parameter.text);
+        name(parameter);
         const Expr* annotation = optional_item(parameter.items, 0);
         prefixed(": ", annotation);
         prefixed(annotation != nullptr ? " = " : "=", optional_item(parameter.items, 1));

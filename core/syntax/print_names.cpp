@@ -85,6 +85,13 @@ void Writer::name(std::string_view text, bool may_be_mangled) {
     identifier(unmangled(text));
 }
 
+void Writer::name(const Expr& expr, bool may_be_mangled) {
+    // Mangling only concerns names that start with an underscore.
+    if (expr.has_identifier && (expr.text.front() != '_' || privacy_.owner.empty()))
+        return out_.put(expr.text);
+    name(expr.text, may_be_mangled);
+}
+
 // The compiler leaves a name with dots alone.
 void Writer::module_name(std::string_view text) {
     if (text.find('.') == std::string_view::npos) return name(text);

@@ -27,10 +27,12 @@ std::string_view without_leading(std::string_view text, char byte) {
 
 }  // namespace
 
-Printed print(Block module, Version version) { return Writer(module, version).run(); }
+Printed print(Block module, Version version, const MayBeBare& may_be_bare) {
+    return Writer(version, may_be_bare).run(module);
+}
 
-Printed Writer::run() {
-    statements(module_, Suite::Definition);
+Printed Writer::run(Block module) {
+    statements(module, Suite::Definition);
     return {.text = out_.take(), .marks = std::move(marks_)};
 }
 
@@ -93,7 +95,7 @@ void Writer::begin_line(std::uint32_t offset, std::string_view keyword) {
 }
 
 void Writer::end_line() {
-    if (!opaques_.empty()) explain_opaques();
+    if (!opaques_.empty() || !bare_builtins_.empty()) explain_line();
     out_.put('\n');
 }
 

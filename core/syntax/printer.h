@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,8 +21,12 @@ struct Printed {
     std::vector<LineMark> marks;  // one for each statement that has an offset, in the order printed
 };
 
+// Whether a builtin may go by its bare name, with a comment that says what is meant. Otherwise it is spelled
+// so that no binding of that name can change it.
+using MayBeBare = std::function<bool(std::string_view name)>;
+
 // The text parses on `version`. Throws BytecodeError for a tree that has no such text.
-Printed print(Block module, Version version);
+Printed print(Block module, Version version, const MayBeBare& may_be_bare);
 
 // Whether some expression without side effects has exactly this value.
 bool has_literal(const Constant& constant);

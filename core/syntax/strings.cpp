@@ -19,8 +19,15 @@ constexpr std::array<bool, 256> kOrdinary = [] {
 }();
 
 std::size_t ordinary_prefix(std::string_view text) {
+    const auto is_ordinary = [&](std::size_t at) -> unsigned {
+        return kOrdinary[static_cast<unsigned char>(text[at])];
+    };
     std::size_t size = 0;
-    while (size < text.size() && kOrdinary[static_cast<unsigned char>(text[size])]) ++size;
+    // Docstrings are long, so four bytes share a branch.
+    while (size + 4 <= text.size() &&
+           (is_ordinary(size) & is_ordinary(size + 1) & is_ordinary(size + 2) & is_ordinary(size + 3)) != 0)
+        size += 4;
+    while (size < text.size() && is_ordinary(size) != 0) ++size;
     return size;
 }
 

@@ -57,6 +57,7 @@ enum class ExprKind : std::uint8_t {
     Opaque,         // `text` spells `constant`, whose repr belongs in a comment at the end of the line
     Verbatim,       // `text` is the source of a whole expression
     Name,           // `text`; `op` is a Scope
+    Builtin,        // `text`; the interpreter's own, whatever the program binds to that name
     Attribute,      // object; `text`
     Subscript,      // object, index
     Slice,          // start?, stop?, and optionally step?; only as an index or directly in an index's tuple
@@ -108,7 +109,6 @@ enum class ExprKind : std::uint8_t {
     FirstInternal,
     Marker = FirstInternal,  // a loop's iterator or a match's subject, which the statement itself holds
     Cell,                    // the cell of the variable `text`
-    Builtin,                 // `text`
     ClassBuilder,
     CodeObject,  // `constant`
     Closure,     // CodeObject, then a value or null for each function_part
@@ -122,9 +122,10 @@ enum class ExprKind : std::uint8_t {
 struct Expr {
     ExprKind kind = ExprKind::Constant;
     std::uint8_t op = 0;
-    std::uint8_t marks = 0;    // the lifter's own
-    std::uint16_t height = 0;  // the lifter's own
-    std::int32_t node = -1;    // the lifter's own
+    bool has_identifier = false;  // `text` is known to be one, so the printer need not check
+    std::uint8_t marks = 0;       // the lifter's own
+    std::uint16_t height = 0;     // the lifter's own
+    std::int32_t node = -1;       // the lifter's own
     std::string_view text;
     const Constant* constant = nullptr;
     Exprs items;

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -50,8 +49,8 @@ inline Exprs items_from(Exprs items, std::size_t first) {
 
 class Writer {
   public:
-    Writer(Block module, Version version) : module_(module), version_(version) {}
-    Printed run();
+    Writer(Version version, const MayBeBare& may_be_bare) : version_(version), may_be_bare_(may_be_bare) {}
+    Printed run(Block module);
 
   private:
     enum class Suite : std::uint8_t { Plain, Definition };
@@ -124,7 +123,7 @@ class Writer {
     void constant_index(const Constant& constant);
     void builtin(std::string_view name);
     void opaque(const Expr& expr);
-    void explain_opaques();
+    void explain_line();
 
     // print_fstrings.cpp
     void string(std::string_view text, bool bytes);
@@ -137,6 +136,7 @@ class Writer {
     // print_names.cpp
     void identifier(std::string_view text);
     void name(std::string_view text, bool may_be_mangled = false);
+    void name(const Expr& expr, bool may_be_mangled = false);
     void module_name(std::string_view text);
     [[nodiscard]] std::string_view unmangled(std::string_view text) const;
     [[nodiscard]] bool would_mangle(std::string_view text) const;
@@ -158,8 +158,8 @@ class Writer {
         }
     }
 
-    Block module_;
     Version version_;
+    const MayBeBare& may_be_bare_;
     Output out_;
     std::vector<LineMark> marks_;
     std::size_t counted_ = 0;  // bytes whose line breaks are in `line_`
@@ -167,9 +167,9 @@ class Writer {
     std::size_t depth_ = 0;
     Privacy privacy_;
     Enclosing enclosing_;
-    std::vector<const Expr*> links_;    // of the chains being written
-    std::vector<const Expr*> opaques_;  // on this line
-    std::optional<bool> builtins_hidden_;
+    std::vector<const Expr*> links_;               // of the chains being written
+    std::vector<const Expr*> opaques_;             // on this line
+    std::vector<std::string_view> bare_builtins_;  // likewise
 };
 
 }  // namespace dynascope

@@ -29,7 +29,7 @@ bool cannot_raise(Opcode opcode) {
 class StepMaker {
   public:
     explicit StepMaker(const Code& code) : code_(&code), table_(&opcode_table(code.version)) {
-        decode(code, instructions_);
+        instructions_ = decode(code);
     }
 
     StepGraph run() && {
@@ -115,7 +115,7 @@ class StepMaker {
 
     const Code* code_;
     const OpcodeTable* table_;
-    std::vector<Instruction> instructions_;
+    ArenaVector<Instruction> instructions_;
     std::vector<std::int32_t> first_steps_;
     std::vector<Step> steps_;
     std::vector<bool> swapped_;  // a branch written as its opposite
