@@ -73,7 +73,7 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     """
     if not callable(fn):
         raise TypeError(f"expected a function or nn.Module, not {type(fn).__name__}")
-    require_torch()
+    require_torch("dynascope.compare")
     from dynascope.capture import fresh
     from dynascope.capture.numerics import Numerics
     from dynascope.numerics.judge import Baseline

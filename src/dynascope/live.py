@@ -11,6 +11,7 @@ from typing import Any
 
 from dynascope.analysis.remedies import describe_failure, recompile_remedy, short_guard
 from dynascope.analysis.terminal import SOURCE_WIDTH, Line, clip, inert, plain
+from dynascope.capture.api import require_torch
 from dynascope.recording.model import GuardFailure
 
 _SHOWN = 4
@@ -84,12 +85,8 @@ def why(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Answer:
     `fn` is a function, method or module, as compiled or the original. Nothing is compiled or run, and global
     settings such as grad mode count as they are now.
     """
-    try:
-        from dynascope.capture import targets
-    except ModuleNotFoundError as error:
-        if error.name != "torch":
-            raise
-        raise ModuleNotFoundError("dynascope.why needs torch: pip install torch", name="torch") from None
+    require_torch("dynascope.why")
+    from dynascope.capture import targets
 
     target = targets.resolve(fn)
     scope = target.scope(args, kwargs)

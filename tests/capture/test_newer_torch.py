@@ -63,3 +63,13 @@ def test_one_that_dropped_what_capture_uses(future, tmp_path, monkeypatch):
     assert recording.graphs[0].stage("captured")
     assert recording.compilations[0].transformed
     assert (tmp_path / "index.html").exists()
+
+
+def test_a_python_from_the_future_still_gets_its_graphs_and_guards(future, tmp_path, monkeypatch):
+    monkeypatch.setattr("dynascope.decompiler.MAGIC_NUMBER", (3999).to_bytes(2, "little") + b"\r\n")
+    with pytest.warns(RuntimeWarning, match="3.10 to 3.15"), dynascope.prepare_debug(tmp_path):
+        train(future)
+    dump = load(tmp_path)
+    assert [fault.task for fault in dump.recording.faults] == ["decompiling <lambda>"]
+    text = dump.read_text(dump.recording.functions[0].full_code)
+    assert all(part in text for part in ("check_tensor(L['x']", "could not be decompiled", "LOAD_GLOBAL"))

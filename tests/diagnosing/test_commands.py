@@ -83,6 +83,13 @@ def test_a_killed_job_cannot_pass_a_budget(dump):
     assert command("why", dump, "--max-breaks", 9).status == 2
 
 
+def test_a_capture_that_failed_to_watch_cannot_pass_a_budget(dump):
+    edit_manifest(dump, faults=[{"task": "Breaks.start", "message": "AttributeError"}])
+    assert command("why", dump).status == 0
+    result = command("why", dump, "--max-breaks", 9)
+    assert (result.status, "capture failed at Breaks.start" in result.err) == (2, True)
+
+
 def test_ranks_are_merged_and_the_odd_ones_named(tmp_path):
     for rank in range(256):
         write_dump(

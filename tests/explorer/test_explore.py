@@ -23,7 +23,7 @@ def test_a_function_needs_no_capture(torch, backend):
     tree = str(dynascope.explore(compiled))
     in_order = [
         "toy_example (test_explore.py:",
-        "cache entry 1",
+        "cache entry 0",
         "check_tensor(L['a']",
         "transformed code",
         "graph __compiled_fn_",
@@ -79,7 +79,7 @@ def test_control_characters_do_nothing_to_the_terminal(torch):
 def test_a_dump_prints_as_a_tree(training):
     tree = str(dynascope.explore(training.root)).split("\n")
     assert [line.split()[1] for line in tree if line.startswith(("├", "└"))] == ["step", "scale"]
-    assert any("cache entry 2" in line and "[3] -> [5]" in line for line in tree)
+    assert any("cache entry 1" in line and "[3] -> [5]" in line for line in tree)
 
 
 def test_other_things_are_refused_by_name(tmp_path):

@@ -29,7 +29,7 @@ def test_a_recompile_leads_to_its_guard_and_on_to_the_new_entry(open_page, train
     expect(guard).to_contain_text("check_tensor(L['x']")
     expect(guard).to_contain_text("size=[3]")
     expect(guard.locator(".failed")).to_contain_text("[3] -> [5]")
-    guard.get_by_role("link", name="entry 2").click()
+    guard.get_by_role("link", name="entry 1").click()
     expect(page.locator('.pane[data-stage="captured"]')).to_contain_text("f32[5]")
     page.go_back()
     page.go_back()
@@ -78,7 +78,7 @@ def test_the_tree_leads_to_resume_functions_by_keyboard(open_page, training, exp
     )
     for key in ("ArrowDown", "Enter"):
         page.keyboard.press(key)
-    expect(page.locator("h1")).to_have_text("step › Entry 1 › Guards")  # noqa: RUF001
+    expect(page.locator("h1")).to_have_text("step › Entry 0 › Guards")  # noqa: RUF001
 
 
 def test_control_passes_from_a_graph_through_eager_code_to_the_next(open_page, training, expect):
@@ -107,7 +107,7 @@ def test_files_that_are_no_stage_can_be_read(open_page, training, expect):
     expect(page.locator(".file a").first).to_have_text("full_code_for_step_0.py")
     expect(page.locator(".file", has_text="sources/training").locator(".dim")).to_have_text("training.py")
     graph = training.recording.graphs[0]
-    page.locator("main summary", has_text=f"{graph.name} step, entry 1").click()
+    page.locator("main summary", has_text=f"{graph.name} step, entry 0").click()
     expect(page.locator(".file", has_text=graph.stage("output_code", "backward").file)).to_contain_text(
         "Inductor's wrapperbackwardtakes breakpoints"
     )

@@ -102,6 +102,40 @@ def test_a_whole_training_step_leaves_no_trace():
     earlier.backward()  # Autograd would refuse if it knew the weights had been changed since.
 
 
+STEPS = iter(range(10**6))
+
+
+class Accumulating(nn.Linear):
+    def __init__(self, count):
+        super().__init__(2, 2)
+        self.optimizer = torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
+        self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.5)
+        self.calls, self.count = 0, count
+
+    def forward(self, x):
+        loss = super().forward(x).sum()
+        self.finish(loss)
+        return loss.detach()
+
+    @torch.compiler.disable
+    def finish(self, loss):
+        loss.backward()
+        self.calls += 1
+        if self.count(self) % 20 == 19:
+            self.optimizer.step()
+            self.schedule.step()
+
+
+@pytest.mark.parametrize("count", [lambda model: model.calls, lambda _: next(STEPS), lambda _: 19])
+def test_what_happens_every_few_steps_is_put_back_too(count):
+    model = Accumulating(count)
+    weight = model.weight.detach().clone()
+    assert dynascope.compare(compiled(model), torch.ones(2)).compiled.median > 0
+    assert torch.equal(model.weight, weight)
+    assert (model.calls, model.schedule.last_epoch, dict(model.optimizer.state)) == (0, 0, {})
+    assert model.optimizer.param_groups[0]["lr"] == 0.1
+
+
 def test_the_jobs_own_compilations_are_left_alone():
     graphs = []
 

@@ -193,3 +193,35 @@ def test_a_loaded_dump_can_be_added_to_even_without_its_hidden_files(root):
     writer.save()
     assert load(root).recording == dump.recording
     assert not (root / "dynascope.manifest.json").exists()
+
+
+def test_an_edit_of_a_dumped_file_outlives_the_dump(root, capsys):
+    for edit in ("x = 2", "x = 3"):
+        (root / "graph.py").write_text(edit)
+        Writer(root, Recording()).clear()
+        write_dump(root)
+    kept = [(root / name).read_text() for name in ("graph.py", "edited/graph.py", "edited.1/graph.py")]
+    assert kept == ["x = 1\n", "x = 2", "x = 3"]
+    assert "edited.1" in capsys.readouterr().err
+
+    (root / "graph.py").write_text("x = 4")
+    Writer(root, load(root).recording).write("graph.py", "x = 5", "captured")
+    assert (root / "edited.2/graph.py").read_text() == "x = 4"
+
+
+def test_a_common_name_that_the_user_has_taken_since_is_theirs(root):
+    Writer(root, load(root).recording).write("index.html", "<p>", "explorer")
+    theirs = {"manifest.json": '{"mine": 1}', "index.html": "<h1>Mine</h1>"}
+    for name, text in theirs.items():
+        (root / name).write_text(text)
+    assert Writer(root, Recording()).write("index.html", "<p>", "explorer").path == "index.1.html"
+    Writer(root, Recording()).clear()
+    assert write_dump(root) == load(root).recording
+    assert {name: (root / name).read_text() for name in theirs} == theirs
+
+
+def test_a_folder_that_is_only_named_like_a_rank_is_no_damage(root):
+    (root / "rank_0").mkdir()
+    (root / "rank_0/checkpoint.pt").write_text("weights")
+    (dump,) = load_all(root)
+    assert (dump.problems, dump.damaged) == ([], False)

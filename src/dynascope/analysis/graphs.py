@@ -60,7 +60,6 @@ class Alignment:
         """`whole` says that each list is one graph, so that inputs and outputs can be matched too."""
         self.pairs = _pair_inputs(old, new) if whole else []
         self.replacements: list[Replacement] = []
-        self._old, self._new = old, new
         a, b = ([n for n in nodes if is_operator(n) or (whole and n.op == "output")] for nodes in (old, new))
         for tag, i, i_end, j, j_end in _opcodes([*map(signature, a)], [*map(signature, b)]):
             if tag == "equal":

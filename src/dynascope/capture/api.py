@@ -18,8 +18,12 @@ if TYPE_CHECKING:
 Folder = str | os.PathLike[str]
 
 
-def require_torch() -> None:
-    advice = 'Capturing torch.compile needs torch 2.8 or newer: pip install "torch>=2.8"'
+def needs_torch(what: str) -> str:
+    return f'{what} needs torch 2.8 or newer: pip install "torch>=2.8"'
+
+
+def require_torch(what: str = "Capturing torch.compile") -> None:
+    advice = needs_torch(what)
     if find_spec("torch") is None:
         raise ModuleNotFoundError(advice, name="torch")
     if (version := import_module("torch").__version__) < (2, 8) and not version.startswith("2.8"):

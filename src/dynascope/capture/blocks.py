@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 from dynascope.capture.closing import closing_message, compiled_count
 from dynascope.capture.folder import claim, find_rank
 from dynascope.capture.options import Options
-from dynascope.recording.writer import LEDGER
 
 if TYPE_CHECKING:
     from dynascope.capture.session import Session
@@ -64,7 +63,7 @@ def open_block(folder: Path, options: Options) -> Block:
         session = _sessions.get(key)
         running = any(block.session is session for block in _open)
         try:
-            if session is None or not (running or (session.root / LEDGER).exists()):
+            if session is None or (not running and session.writer.was_deleted()):
                 session = _new_session(folder, session)
             _sessions.pop(key, None)
             _sessions[key] = session

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import TYPE_CHECKING
 
+from dynascope.analysis.terminal import counted, listed
 from dynascope.recording.model import Recording
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def closing_message(session: Session, compiled_before: int, observers_lines: lis
     recording = session.recording
     functions = [function.full_code for function in recording.functions if function.full_code]
     if compiled_count(recording) > compiled_before:
-        held = f"{count(len(functions), 'compiled function')} and {count(len(recording.graphs), 'graph')}"
+        held = f"{counted(len(functions), 'compiled function')} and {counted(len(recording.graphs), 'graph')}"
         lines = [f"dynascope: wrote {held} to {session.root}"]
     else:
         lines = [f"dynascope: nothing was compiled inside the block (the dump is in {session.root})."]
@@ -38,7 +39,7 @@ def closing_message(session: Session, compiled_before: int, observers_lines: lis
     if recording.faults:
         first = recording.faults[0]
         lines.append(
-            f"The dump is incomplete: {count(len(recording.faults), 'fault')} of dynascope's own, "
+            f"The dump is incomplete: {counted(len(recording.faults), 'fault')} of dynascope's own, "
             f"the first at {first.task} ({first.message.partition(chr(10))[0]})"
         )
     return "\n  ".join(lines)
@@ -55,11 +56,5 @@ def breakpoint_lines(recording: Recording) -> list[str]:
     ]
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def some(names: list[str]) -> str:
-    shown = names if len(names) <= _MOST_NAMES else names[: _MOST_NAMES - 1]
-    rest = f" and {len(names) - len(shown)} more" if shown != names else ""
-    return ", ".join(shown) + rest
+    return listed(names, _MOST_NAMES if len(names) <= _MOST_NAMES else _MOST_NAMES - 1)

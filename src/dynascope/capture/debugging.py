@@ -18,10 +18,10 @@ from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrate
 
 from dynascope._source import keeping_temporaries
 from dynascope.analysis.remedies import describe_failure
+from dynascope.analysis.terminal import inert
 from dynascope.capture import blocks, guard_check, hooks
 from dynascope.capture.closing import breakpoint_lines
 from dynascope.capture.guards import without_addresses
-from dynascope.capture.stepping import one_line
 
 _DEBUGGER_FILES = ("bdb.py", "pdb.py")
 _DEBUGGER_PACKAGES = {"debugpy", "pydevd", "pydev", "_pydevd_bundle", "ipdb", "pudb"}
@@ -146,4 +146,4 @@ def _failed_guard(entry: Any, frame: Any) -> str:
         return "another backend"
     failure = rejection.failures[0]
     change = f"\n    {describe_failure(failure)}"
-    return one_line(without_addresses(failure.guard)) + (change if failure.new else "")
+    return inert(without_addresses(failure.guard)) + (change if failure.new else "")

@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from dynascope.recording import DumpError, Recording, Writer, load
+from dynascope.recording.ledger import LEDGER
 from dynascope.recording.loader import PART
-from dynascope.recording.writer import LEDGER
 
 LOCKS = ".dynascope-locks"
 _CLAIM_SECONDS = 120

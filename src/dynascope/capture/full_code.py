@@ -10,10 +10,11 @@ import textwrap
 import tokenize
 import warnings
 
+from dynascope.analysis.terminal import inert
+from dynascope.capture.headers import as_comment, comment, describe, header, try_compile
 from dynascope.capture.names import identifier
 from dynascope.capture.observer import Observer
 from dynascope.capture.session import Session
-from dynascope.capture.stepping import as_comment, comment, describe, header, one_line, try_compile
 from dynascope.capture.transformed import Texts
 from dynascope.recording.model import Compilation, Function, Guard, Location
 
@@ -112,7 +113,7 @@ def _pointers(session: Session, entry: Compilation) -> str:
     assert entry.transformed
     text = f"# This code on its own: {entry.transformed.file}\n" if entry.transformed.file else ""
     for graph in filter(None, map(session.recording.graph, entry.graphs)):
-        text += f"# {graph.name} is a graph compiled by {one_line(graph.backend)}; see {graph.name}.*\n"
+        text += f"# {graph.name} is a graph compiled by {inert(graph.backend)}; see {graph.name}.*\n"
         shown = ("captured", "joint", "forward", "backward", "output_code")
         text += "".join(f"#     {stage.file}\n" for stage in graph.stages if stage.kind in shown)
     return text
@@ -136,7 +137,7 @@ def _guards(session: Session, entry: Compilation, name: str) -> str:
 
 def _condition(guard: Guard) -> str:
     """The guard as an operand of `and`. What torch words in English stays a string."""
-    code, note = one_line(guard.code), ""
+    code, note = inert(guard.code), ""
     if match := _TYPE_NOTE.fullmatch(code):
         code, note = match[1], f"  # {match[2]}"
     try:

@@ -13,9 +13,10 @@ from torch.fx import GraphModule
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from dynascope.capture.fx_nodes import annotation, describe_nodes
+from dynascope.capture.headers import as_comment, describe, header, try_compile
 from dynascope.capture.names import identifier
 from dynascope.capture.sources import outside_torch
-from dynascope.capture.stepping import adopt_lines, as_comment, describe, header, try_compile
+from dynascope.capture.stepping import adopt_lines
 from dynascope.recording.model import Graph, Location, Stage
 
 if TYPE_CHECKING:

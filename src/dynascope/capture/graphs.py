@@ -14,8 +14,8 @@ from torch.fx import GraphModule, graph_module
 
 from dynascope.capture.fx import make_steppable, write_printed_stage, write_stage
 from dynascope.capture.fx_nodes import describe_nodes
+from dynascope.capture.headers import as_comment, header, try_compile
 from dynascope.capture.observer import Observer, TraceEvent
-from dynascope.capture.stepping import as_comment, header, try_compile
 from dynascope.recording.model import Graph, Node, Stage
 
 _AOT_STAGES = {

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from dynascope.capture.headers import comment, describe
 from dynascope.capture.observer import Observer
 from dynascope.capture.sources import outside_torch
-from dynascope.capture.stepping import comment, describe
 from dynascope.numerics.text import summary_lines
 from dynascope.recording.model import Finding, Graph, Location, NumericsCheck
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -21,8 +20,6 @@ class TraceEvent:
     data: Any
     payload: str
     compilation: Compilation | None
-    attempt: int
-    record: logging.LogRecord
 
 
 @dataclass

@@ -9,8 +9,9 @@ from filelock import FileLock
 
 from dynascope.capture.folder import LOCKS
 from dynascope.capture.observer import Observer
-from dynascope.explorer.report import PAGE, write_page, write_report
+from dynascope.explorer.report import write_page, write_report
 from dynascope.recording import Dump, DumpError, load_all
+from dynascope.recording.writer import PAGE
 
 MOST_MERGED_RANKS = 8  # Reading more dumps than this would hold the job up.
 _MERGE_SECONDS = 120

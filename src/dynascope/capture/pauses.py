@@ -9,7 +9,6 @@ import inspect
 import linecache
 import sys
 import threading
-from collections.abc import Iterator
 from importlib import import_module
 from types import CodeType
 from typing import Any
@@ -17,6 +16,7 @@ from typing import Any
 from dynascope.capture.debugging import debugging
 from dynascope.capture.observer import Observer
 from dynascope.capture.options import BREAK_STAGES
+from dynascope.capture.sources import nested_codes
 
 # The compilers that leave files to step through. The last two also run alone, for a lazy backward.
 _COMPILERS = (
@@ -100,12 +100,5 @@ def _with_breakpoint(code: CodeType, message: str) -> CodeType:
                 break
     else:
         raise LookupError(f"the source of {code.co_name} is not in {code.co_filename}")
-    compiled = _codes(compile(module, code.co_filename, "exec", dont_inherit=True))
+    compiled = nested_codes(compile(module, code.co_filename, "exec", dont_inherit=True))
     return next(c for c in compiled if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno))
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)

@@ -158,9 +158,7 @@ class Session:
             f"{metadata.get('frame_id')}/{metadata.get('frame_compile_id')}"
         )
         payload = getattr(record, "payload", None) or ""
-        self.notify(
-            "on_trace", TraceEvent(kind, data, payload, compilation, metadata.get("attempt", 0), record)
-        )
+        self.notify("on_trace", TraceEvent(kind, data, payload, compilation))
         if self._unsaved and kind != "chromium_event":
             self.save()
 
@@ -266,6 +264,8 @@ class Session:
             return self._functions[id(code)][1]
 
     def add_compilation(self, compile_id: Any, code: CodeType) -> Compilation:
+        with self.attempt("looking for edited files"):
+            self.sources.follow_edits(code)
         # torch counts from 0/0 again after a reset, so the id's object is what identifies a compilation.
         name = self.numbered(f"{compile_id}#{{}}")
         stem, _, repeats = name.rpartition("#")

@@ -6,10 +6,13 @@ import linecache
 import os
 import re
 import sysconfig
+from collections.abc import Iterator
+from types import CodeType
 from typing import TYPE_CHECKING
 
 import torch
 
+from dynascope.capture.headers import try_compile
 from dynascope.capture.names import identifier
 from dynascope.recording.model import Location, SourceFile
 
@@ -33,11 +36,33 @@ def outside_torch(stack: list[Location]) -> Location | None:
     return lines[-1] if lines else None
 
 
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_codes(constant)
+
+
 class Sources:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.files: set[str] = set()
         self._stacks: dict[str, list[Location]] = {}
+        self._editable: dict[str, tuple[str, str]] = {}  # The copy's path and text, for the user's own files.
+
+    def follow_edits(self, code: CodeType) -> None:
+        """Before `code` is compiled: a notebook's user edits a module, reloads it and compiles again."""
+        for file, (path, copied) in self._editable.items():
+            cached, text = linecache.cache.get(file), _current_text(file)
+            if not text or text == copied:
+                continue
+            note = f"{file} changed during the run, so some lines may be quoted from the wrong version of it"
+            if note not in self._session.recording.notes:
+                self._session.recording.notes.append(note)
+            if file != code.co_filename or _defines(text, code) or not _defines(copied, code):
+                self._editable[file] = self._session.write(path, text, "source").path, text
+            elif cached:  # The dump's comments quote this cache, which was right.
+                linecache.cache[file] = cached
 
     def locate(self, file: str, line: int, function: str = "") -> Location:
         if file not in self.files:
@@ -55,9 +80,22 @@ class Sources:
         return list(self._stacks[text])
 
     def _copy(self, file: str) -> None:
-        if text := "".join(linecache.getlines(file)):
+        if text := _current_text(file):
             stem = identifier(os.path.splitext(os.path.basename(file))[0])
             # Not .py: a notebook's cell need not compile, and a copy must not be taken for the original.
             name = self._session.numbered(f"sources/{stem}.{{}}.txt")
             copy = self._session.write(name, text, "source")
             self._session.recording.sources.append(SourceFile(file, copy.path, is_library(file)))
+            if not is_library(file):
+                self._editable[file] = copy.path, text
+
+
+def _current_text(file: str) -> str:
+    if os.path.isfile(file):  # Otherwise the cache may hold the only text there is.
+        linecache.checkcache(file)
+    return "".join(linecache.getlines(file))
+
+
+def _defines(text: str, code: CodeType) -> bool:
+    module = try_compile(text)
+    return module is not None and code in nested_codes(module)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import re
 import textwrap
 import weakref
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import CodeType
@@ -13,11 +13,12 @@ from typing import Any
 
 import dynascope
 from dynascope import _source
+from dynascope.capture.headers import as_comment, comment, header, try_compile
 from dynascope.capture.names import GRAPH_PREFIX, RESUME_PREFIX, identifier
 from dynascope.capture.observer import Frame, Observer
 from dynascope.capture.pickles import write_bytecode
 from dynascope.capture.session import Session
-from dynascope.capture.stepping import as_comment, comment, header, try_compile
+from dynascope.capture.sources import nested_codes
 from dynascope.recording.model import Function, Instruction, LineLink, Location, TransformedCode
 
 
@@ -28,7 +29,6 @@ class Texts:
     transformed: dict[str, str] = field(default_factory=dict)  # By compilation.
     resume_source: dict[str, str] = field(default_factory=dict)  # By function.
     resume_names: dict[str, dict[str, None]] = field(default_factory=dict)  # What callers call it.
-    original: dict[str, weakref.ref[CodeType]] = field(default_factory=dict)
 
 
 @dataclass
@@ -47,7 +47,6 @@ class TransformedFiles(Observer):
 def record_frame(session: Session, frame: Frame) -> None:
     compilation, code, texts = frame.compilation, frame.code, session.shared(Texts)
     function = session.function_for(frame.original)
-    texts.original[function.id] = weakref.ref(frame.original)
     name = session.numbered(f"__transformed_code_{{}}_for_{identifier(frame.original.co_name)}")
     rename = _short_names(session, code)
     resumes = _record_resumes(session, frame, function)
@@ -91,15 +90,8 @@ def _header(frame: Frame, function: Function, live: bool) -> str:
     )
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
-
-
 def _short_names(session: Session, code: CodeType) -> dict[str, str]:
-    names = (name for inner in _codes(code) for name in inner.co_names)
+    names = (name for inner in nested_codes(code) for name in inner.co_names)
     return {name: short for name in names if (short := session.shorten(name)) != name}
 
 
@@ -108,10 +100,8 @@ def _render(session: Session, code: CodeType, name: str, rename: dict[str, str])
         source = _source.render(code, name=name, rename=rename)
     except dynascope.DecompilationError as error:
         session.fault(f"decompiling {code.co_name}", error)
-        listing = "\n".join(f"{offset:4} {text}" for offset, text in _source.listing(code))
-        text = comment(f"This could not be decompiled ({error}). Its bytecode:") + as_comment(
-            session.shorten(listing)
-        )
+        listing = "\n".join(f"{each.offset:4} {each.text}" for each in _listing(session, code, {}))
+        text = comment(f"This could not be decompiled ({error}). Its bytecode:") + as_comment(listing)
         return _Rendered(
             text + f"def {name}(*args, **kwargs):\n    raise NotImplementedError\n", error=str(error)
         )
@@ -157,7 +147,13 @@ def _line_table(code: CodeType) -> dict[int, int]:
 
 
 def _listing(session: Session, code: CodeType, lines: dict[int, int]) -> list[Instruction]:
-    return [Instruction(at, session.shorten(text), lines.get(at, 0)) for at, text in _source.listing(code)]
+    try:
+        listing = _source.listing(code)
+    except dynascope.DecompilationError:  # Of a Python that is too new to read; `dis` still can.
+        listing = [
+            (each.offset, f"{each.opname} {each.argrepr}".strip()) for each in dis.get_instructions(code)
+        ]
+    return [Instruction(at, session.shorten(text), lines.get(at, 0)) for at, text in listing]
 
 
 def _links(

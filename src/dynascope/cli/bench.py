@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from dynascope.analysis.diagnosis import problems
 from dynascope.analysis.parts import Part, as_parts
 from dynascope.analysis.terminal import BLANK, Line, clip, counted, heading, place_line, show
+from dynascope.capture.api import needs_torch
 from dynascope.cli._answers import add_output_flags, print_json, trouble, warn
 from dynascope.cli._numbers import positive
 from dynascope.explorer.report import write_report
@@ -87,7 +88,7 @@ def _obstacle(part: Part, args: argparse.Namespace) -> str:
     if unknown := [name for name in args.graph or () if name not in part.graphs]:
         return f"there is no graph {unknown[0]}; the dump has {', '.join(part.graphs)}"
     if find_spec("torch") is None:
-        return 'timing needs torch 2.8 or newer: pip install "torch>=2.8"'
+        return needs_torch("timing")
     sys.path.append(os.getcwd())
     for module in args.modules:
         try:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dynascope._alias import alias_depyf
+from dynascope.capture.api import needs_torch, require_torch
 from dynascope.capture.options import BREAK_STAGES, Options
 from dynascope.cli import _program
 from dynascope.cli._numbers import positive
@@ -91,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
 def _obstacle(folder: Path) -> str:
     """What would stop the capture, found before the program has spent any time."""
     if find_spec("torch") is None:
-        return 'capturing torch.compile needs torch 2.8 or newer: pip install "torch>=2.8"'
+        return needs_torch("capturing torch.compile")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -126,8 +127,6 @@ class _Capture:
         if os.getpid() != self._process:
             return
         try:
-            from dynascope.capture.api import require_torch
-
             require_torch()
             from dynascope.capture.blocks import open_block
 

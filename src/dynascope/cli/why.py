@@ -80,6 +80,9 @@ def _summarise(args: argparse.Namespace) -> int:
     if budgets and not all(dump.recording.complete for dump in dumps):
         warn(args, ["the recording did not finish, so it cannot show that the budget was kept"])
         return TROUBLE
+    if budgets and (faults := [fault for dump in dumps for fault in dump.recording.faults]):
+        warn(args, [f"capture failed at {faults[0].task}, so it cannot show that the budget was kept"])
+        return TROUBLE
     return 0
 
 

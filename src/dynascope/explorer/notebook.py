@@ -65,7 +65,7 @@ def explore(target: Callable[..., Any] | str | os.PathLike[str]) -> View:
         raise TypeError(f"expected a function, a module or a dump's folder, not {type(target).__name__}")
     from dynascope.capture.api import require_torch
 
-    require_torch()
+    require_torch("Exploring a function")
     from dynascope.capture.snapshot import snapshot
 
     with snapshot(target) as taken:

@@ -93,7 +93,7 @@ class _Outliner:
         if function.location and not function.resume_of and not wraps_module(function):
             facts.insert(0, str(self._part.places.at(function.location)))
         children = [Item("source", code=source, minor=True)] if (source := self._source(function)) else []
-        for number, entry in enumerate(entries, 1):
+        for number, entry in enumerate(entries):
             children.append(self._entry(entry, number, depth, open=len(entries) == 1))
         return Item(label, ", ".join(facts), children=children, open=depth == 0)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dynascope.explorer.page import render_page
 from dynascope.recording import Dump, Recording, Writer, load_all
+from dynascope.recording.writer import PAGE
 
-PAGE = "index.html"
 _OUR_MARK = b'<meta name="generator" content="dynascope">'
 
 

@@ -17,7 +17,13 @@ from dynascope.capture import dispatch
 from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics.call import RandomState, copy_all
 
-_STATEFUL = (torch.nn.Module, torch.optim.Optimizer)
+_STATEFUL = (
+    torch.nn.Module,
+    torch.optim.Optimizer,
+    torch.optim.lr_scheduler.LRScheduler,
+    torch.amp.GradScaler,
+)
+_MOST_SPARE_BYTES = 2**30
 
 
 class Arguments:
@@ -56,7 +62,7 @@ class State(Lens):
     """Notes, as a lens, each older tensor that a call changes in place. `restore` undoes it all."""
 
     def __init__(self, *roots: Any) -> None:
-        """The attributes of modules and optimizers that `roots` lead to are restored as well."""
+        """The attributes of modules, optimizers and schedulers that `roots` lead to are restored as well."""
         super().__init__()
         self._random: list[Callable[[], None]] = [
             RandomState().restore,
@@ -69,12 +75,19 @@ class State(Lens):
         self._contents: dict[int, tuple[Any, Any]] = {}  # A storage and its copy.
         self._versions: dict[int, Any] = {}
         self._new: set[int] = set()
+        held: dict[int, Tensor] = {}
         for owner in _stateful(roots):
             parts = [part for part in vars(owner).values() if isinstance(part, (dict, list))]
-            parts += getattr(owner, "state", {}).values() if isinstance(owner, torch.optim.Optimizer) else []
+            if isinstance(owner, torch.optim.Optimizer):
+                parts += [*owner.state.values(), *owner.param_groups]
             self._containers += [(part, copy.copy(part)) for part in (vars(owner), *parts)]
-            for tensor in dispatch.tensors([parts, getattr(owner, "param_groups", ())]):
+            for tensor in dispatch.tensors([*vars(owner).values(), *parts]):
                 self._note_gradient(tensor)
+                if dispatch.is_plain(tensor) and not tensor.is_inference():
+                    held[id(tensor)] = tensor
+        # No lens sees a compiled or a timed call, and only those may do what happens every few steps.
+        fits = sum(tensor.untyped_storage().nbytes() for tensor in held.values()) <= _MOST_SPARE_BYTES
+        self._spares = [_Spare(tensor) for tensor in held.values()] if fits else []
 
     def _note_gradient(self, tensor: Tensor) -> None:
         if tensor.requires_grad and tensor.is_leaf:
@@ -100,18 +113,40 @@ class State(Lens):
     def restore(self) -> None:
         self._new.clear()
         for storage, saved in self._contents.values():
-            if storage.nbytes() != saved.nbytes():
-                storage.resize_(saved.nbytes())
-            storage.copy_(saved)
+            _refill(storage, saved)
         for keeper in self._versions.values():
             with keeper:
                 pass
+        for spare in list(filter(_Spare.is_needed, self._spares)):  # Views share one version.
+            spare.restore()
         for tensor, gradient in self._gradients.values():
             tensor.grad = gradient
         for container, saved in self._containers:
             _put_back(container, saved)
         for restore in self._random:
             restore()
+
+
+class _Spare:
+    """A copy of a tensor's memory, put back only if its version shows a change."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self._version = tensor, dispatch.version(tensor)
+        self._storage, self._saved = tensor.untyped_storage(), tensor.untyped_storage().clone()
+        self._keeper = dispatch.keeping_version(tensor)
+
+    def is_needed(self) -> bool:
+        return dispatch.version(self._tensor) != self._version
+
+    def restore(self) -> None:
+        with self._keeper:
+            _refill(self._storage, self._saved)
+
+
+def _refill(storage: Any, saved: Any) -> None:
+    if storage.nbytes() != saved.nbytes():
+        storage.resize_(saved.nbytes())
+    storage.copy_(saved)
 
 
 def _put_back(container: Any, saved: Any) -> None:
@@ -124,11 +159,17 @@ def _put_back(container: Any, saved: Any) -> None:
 
 
 def _stateful(roots: Any) -> Iterator[Any]:
-    """The modules and optimizers among `roots`, and those that a function among them names."""
-    found = {id(value): value for root in dispatch.leaves(roots) for value in _within_reach(root)}
-    for value in found.values():
-        if isinstance(value, _STATEFUL):
-            yield from value.modules() if isinstance(value, torch.nn.Module) else [value]
+    """The modules, optimizers and their like among `roots`, that a function names, or that those hold."""
+    pending = [value for root in dispatch.leaves(roots) for value in _within_reach(root)]
+    seen = set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, _STATEFUL) and id(value) not in seen:
+            seen.add(id(value))
+            yield value
+            for part in vars(value).values():
+                items = list(part.values()) if isinstance(part, dict) else part
+                pending += items if isinstance(items, list) else [items]
 
 
 def _within_reach(root: Callable[..., Any] | Any) -> list[Any]:

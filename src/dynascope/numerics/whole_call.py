@@ -109,6 +109,7 @@ class WholeCall:
         clock = timing.clock()
 
         def measure(function: Callable[..., Any], stance: str) -> float:
+            self.state.restore()
             args, kwargs = self._arguments.fresh()
             with torch.compiler.set_stance(stance):
                 start = clock()
@@ -116,6 +117,7 @@ class WholeCall:
                 return clock() - start
 
         def guards() -> float | None:
+            self.state.restore()
             args, kwargs = self._arguments.fresh()
             return fresh.guard_seconds(lambda: compiled(*args, **kwargs))
 

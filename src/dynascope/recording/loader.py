@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dynascope.recording.codec import Decoder, is_inside
+from dynascope.recording.ledger import LEDGER
 from dynascope.recording.model import FORMAT_VERSION, Location, Recording
 from dynascope.recording.writer import MANIFEST, SPARE_MANIFEST
 
@@ -127,10 +128,13 @@ def parts(root: Path) -> list[Path]:
     except OSError as error:
         raise DumpError(f"cannot read {root}: {error.strerror}") from None
     found = [root] if _manifest_name(root) else []
-    for match in sorted(filter(None, map(PART.fullmatch, names)), key=lambda m: (m[1], int(m[2]))):
-        child = root / match[0]
-        if child.is_dir() and not child.is_symlink():
-            found += parts(child) or [child]
+    matches = sorted(filter(None, map(PART.fullmatch, names)), key=lambda m: (m[1], int(m[2])))
+    children = [root / match[0] for match in matches]
+    inside = {child: parts(child) for child in children if child.is_dir() and not child.is_symlink()}
+    # Beside one process's dump, a folder that only has such a name is the user's, as for a checkpoint.
+    is_of_ranks = not found or any(inside.values())
+    for child, own in inside.items():
+        found += own or ([child] if is_of_ranks or os.path.lexists(child / LEDGER) else [])
     return found
 
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dynascope.recording.codec import encode, is_inside
+from dynascope.recording.ledger import LEDGER, Ledger
 from dynascope.recording.model import File, Location, Recording
 
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = "dynascope.manifest.json"  # Where ours goes if the user has a manifest.json.
+PAGE = "index.html"
 SIGNATURE = '{"format": "dynascope"'
-LEDGER = ".dynascope-files"
-"""Lists each file before it is created, so that even a killed job's files are known to be ours."""
+EDITED = "edited"  # The folder that takes a file of ours once someone has changed it.
 
 
 class Writer:
@@ -26,23 +29,32 @@ class Writer:
         self.root = root
         self._draft = root / f"{LEDGER}.{draft}"
         self.recording = recording
-        self._owned = self._read_ledger()
+        self._ledger = Ledger(root)
+        if not self._ledger.exists():  # As after `cp dump/*`. The manifest still lists the files.
+            manifests = [name for name in (MANIFEST, SPARE_MANIFEST) if is_manifest(root / name)]
+            self._ledger.adopt([*(file.path for file in recording.files), *manifests])
         self._files = {file.path: file for file in recording.files}
         self._bulk: dict[tuple[int, str], tuple[object, list[Any], int, str]] = {}
 
     def clear(self) -> None:
         """Remove what an earlier run wrote here."""
-        for path in sorted(self._owned, reverse=True):
+        for path in sorted(self._ledger.paths, reverse=True):
             target = self.root / path
-            if target.is_symlink() or not target.resolve().is_relative_to(self.root.resolve()):
+            is_inside_root = not target.is_symlink() and target.resolve().is_relative_to(self.root.resolve())
+            if not is_inside_root or not self._is_ours(path):
                 continue
+            self._keep_if_edited(path)
             with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
                 target.unlink()
             for folder in list(PurePosixPath(path).parents)[:-1]:
                 with suppress(OSError):
                     (self.root / folder).rmdir()
-        (self.root / LEDGER).unlink(missing_ok=True)
-        self._owned.clear()
+        self._ledger.delete()
+
+    def was_deleted(self) -> bool:
+        """Whether someone has removed the dump, or its visible files, since it was last saved."""
+        manifests = (self.root / name for name in (MANIFEST, SPARE_MANIFEST))
+        return not (self._ledger.exists() and any(map(is_manifest, manifests)))
 
     def place(self, name: str) -> str:
         """The path that `write(name, ...)` will use: `name`, unless someone else's file is there."""
@@ -99,16 +111,25 @@ class Writer:
         name = MANIFEST if self._is_free(MANIFEST) else SPARE_MANIFEST
         self._put(self.place(name), ",\n".join([SIGNATURE, *entries]) + "\n}\n")
 
-    def _read_ledger(self) -> set[str]:
-        try:
-            lines = (self.root / LEDGER).read_text("utf-8", "replace").split("\n")
-        except FileNotFoundError:
-            # A copy made with `cp dump/*` has lost the ledger, but its manifest still lists the files.
-            lines = [file.path for file in self.recording.files]
-            lines += [name for name in (MANIFEST, SPARE_MANIFEST) if is_manifest(self.root / name)]
-            if lines:
-                (self.root / LEDGER).write_text("".join(f"{line}\n" for line in lines), "utf-8")
-        return {line for line in lines if is_inside(line)}
+    def _is_ours(self, path: str) -> bool:
+        """A name that other programs use too may have gone to one of them since, as after `rm dump/*`."""
+        if path in (MANIFEST, PAGE) and self._ledger.was_edited(path):
+            text = (self.root / path).read_bytes()
+            return not text.strip() or b'"dynascope"' in text
+        return self._ledger.lists(path)
+
+    def _keep_if_edited(self, path: str) -> None:
+        """The name stays the dump's, so that breakpoints survive a rerun, and the edit is not lost."""
+        if not self._ledger.was_edited(path):
+            return
+        folders = itertools.chain([EDITED], (f"{EDITED}.{number}" for number in itertools.count(1)))
+        name = path.replace("/", ".")
+        free = (f for f in folders if self._is_plain_folder(f) and not os.path.lexists(self.root / f / name))
+        kept = self.root / next(free) / name
+        kept.parent.mkdir(exist_ok=True)
+        os.rename(self.root / path, kept)
+        with suppress(OSError, ValueError):  # The program may have closed the stream.
+            print(f"dynascope: your changes to {path!r} are kept in {str(kept)!r}", file=sys.stderr)
 
     def _is_plain_folder(self, name: str) -> bool:
         folder = self.root / name
@@ -119,14 +140,12 @@ class Writer:
         if slash and not self._is_plain_folder(folder):
             return False
         target = self.root / path
-        return not os.path.lexists(target) or (path in self._owned and not target.is_dir())
+        return not os.path.lexists(target) or (self._is_ours(path) and not target.is_dir())
 
     def _put(self, path: str, content: str | bytes) -> None:
-        if path not in self._owned:
-            with open(self.root / LEDGER, "a", encoding="utf-8", newline="\n") as ledger:
-                ledger.write(f"{path}\n")
-            self._owned.add(path)
         data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        self._keep_if_edited(path)
+        self._ledger.enter(path, data)
         target = self.root / path
         target.parent.mkdir(parents=True, exist_ok=True)
         # Renaming into place means that a kill or a full disk never leaves half a file.

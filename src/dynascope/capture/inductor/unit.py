@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from dynascope import _graphviz
 from dynascope.capture.fx import write_printed_stage, write_stage
+from dynascope.capture.headers import as_comment, header, try_compile
 from dynascope.capture.inductor import fusion, gdb, provenance, runnable
 from dynascope.capture.inductor.ir_text import IrPrinter
 from dynascope.capture.inductor.schedule import Schedule
 from dynascope.capture.inductor.wrapper import Definition, Wrapper
 from dynascope.capture.names import identifier
-from dynascope.capture.stepping import as_comment, header, relocate, try_compile
+from dynascope.capture.stepping import relocate
 from dynascope.recording.model import Graph, Kernel, Location, Stage
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ import { cached, duration, grouped, unique } from "./util.js";
 
 export const STAGE_TITLES = new Map([
   ["captured", "Captured graph"],
-  ["pre_grad", "Pre-grad graph"],
   ["joint", "Joint graph"],
   ["forward", "Forward graph"],
   ["backward", "Backward graph"],

@@ -78,12 +78,14 @@ class Part {
     for (const entry of this.compilations.values()) {
       const id = entry.function;
       entry.owner = cached(this.functions, id, () => ({ id, name: id, label: id || "unnamed", entries: [] }));
-      const number = entry.owner.entries.push(entry);
+      // From 0, as in the dump's files. A failed attempt leaves no entry, and goes by torch's id.
+      const number = entry.owner.entries.filter((each) => each.transformed).length;
+      entry.owner.entries.push(entry);
       entry.graphs = graphs.get(entry.id) ?? [];
       entry.breaks = breaks.get(entry.id) ?? [];
       entry.recompile = recompiles.get(entry.id);
       entry.total = sum(Object.values(entry.seconds).map(Number));
-      entry.label = entry.transformed ? `Entry ${number}` : `Attempt ${number}`;
+      entry.label = entry.transformed ? `Entry ${number}` : `Attempt ${entry.id}`.trim();
       entry.name = `${entry.owner.label}, ${entry.label.toLowerCase()}`;
     }
   }
