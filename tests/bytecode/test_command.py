@@ -28,6 +28,17 @@ def test_one_file_is_printed(command):
     assert (result.status, result.out, result.err) == (0, TWO, "")
 
 
+def test_a_pipe_is_read_to_its_end():
+    source = f"x = {'long' * 50_000!r}\n".replace("'", '"')
+    words = [sys.executable, "-m", "dynascope", "decompile", "/dev/stdin"]
+    assert subprocess.check_output(words, input=pyc(source)).decode() == source
+
+
+def test_a_file_named_twice_is_written_once(command):
+    result = command("src", "./src/m.pyc", "-o", "out", files={"src/m.pyc": pyc(ONE)})
+    assert (result.status, result.err, tree()) == (0, "", {"m.py": ONE})
+
+
 def test_the_input_is_not_run(command):
     assert command("m.pyc", "--verify", files={"m.pyc": pyc("open('ran', 'w')\n")}).status == 0
     assert not Path("ran").exists()

@@ -11,9 +11,10 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 
 from dynascope import _core
-from dynascope._pyc import Input, find_inputs, read_pyc
+from dynascope._pyc import BINARY, Input, find_inputs, read_pyc
 from dynascope.cli._numbers import positive
 
 TYPE_CHECKING = False
@@ -97,6 +98,8 @@ def _line(path: str, text: str) -> str:
 
 
 class _Outcome:
+    __slots__ = ("problems", "text", "verdicts", "written")
+
     def __init__(self) -> None:
         self.text: bytes | None = None  # if it is to be printed
         self.written = False
@@ -110,6 +113,7 @@ class _Batch:
     ) -> None:
         self.interpreters = interpreters
         self._output = output
+        self._output_prefix = os.path.join(output or "", "")
         self._names_file = names_file
         self._force = force
         self._problem_count = 0
@@ -119,7 +123,7 @@ class _Batch:
         inputs = find_inputs(paths, self._complain)
         outcomes = {item: _Outcome() for item in inputs}
         # With the largest first, no thread is left with a long file when the others have finished.
-        largest_last = sorted(inputs, key=lambda item: item.size)
+        largest_last = sorted(inputs, key=attrgetter("size"))
         _in_threads(lambda item: self._process(item, outcomes[item]), largest_last, jobs)
         for item, outcome in outcomes.items():
             if outcome.text is not None:
@@ -154,7 +158,7 @@ class _Batch:
 
     def _process(self, item: Input, outcome: _Outcome) -> None:
         try:
-            code = read_pyc(item.path)
+            code = read_pyc(item.path, item.size)
             source = _core.decompile(code)
             for name, offset, cause in source.failures:
                 outcome.problems.append(f"cannot decompile {name} at offset {offset}: {cause}")
@@ -173,12 +177,12 @@ class _Batch:
             outcome.text = text
             return
         if item.output is None:
-            outcome.problems.append(f"not written, since another input also becomes {item.names()[0]}")
+            outcome.problems.append(f"not written, since another input also becomes {item.names[0]}")
             return
-        path = self._output if self._names_file else os.path.join(self._output, item.output)
+        path = self._output if self._names_file else self._output_prefix + item.output
         try:
-            if (folder := os.path.dirname(path) or ".") not in self._folders_made:
-                os.makedirs(folder, exist_ok=True)
+            if (folder := path.rpartition(os.sep)[0]) not in self._folders_made:
+                os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
                 self._folders_made.add(folder)
             (_replace if self._force else _create)(path, text)
             outcome.written = True
@@ -204,10 +208,13 @@ def _verify(
 
 def _create(path: str, text: bytes) -> None:
     """Write a new file, and leave none rather than part of one."""
-    file = open(path, "xb")  # noqa: SIM115
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
     try:
-        with file:
-            file.write(text)
+        try:
+            while text:
+                text = text[os.write(descriptor, text) :]
+        finally:
+            os.close(descriptor)
     except OSError:
         with suppress(OSError):
             os.unlink(path)
