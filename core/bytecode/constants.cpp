@@ -1,4 +1,4 @@
-#include "verify/constants.h"
+#include "bytecode/constants.h"
 
 #include <algorithm>
 #include <bit>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "flow/callees.h"
 #include "flow/comprehensions.h"
 #include "flow/runs.h"
 
@@ -28,7 +29,7 @@ class Collapser {
     // Backwards, so that whatever an arm holds is straight by the time its branch is looked at.
     void run() {
         const NodeId count = graph_.size();
-        for (NodeId id = count - 1; id >= 0; --id) {
+        for (NodeId id = count - 1; graph_.reuses_values && id >= 0; --id) {
             if (graph_[id].is(Op::Swap, 2) && graph_[id].predecessors > 0) chain_comparison(id);
         }
         for (NodeId id = count - 1; threads_values() && id >= 0; --id) {
@@ -198,14 +199,22 @@ class Collapser {
     struct Stop {
         NodeId last;
         NodeId at;
+        bool is_callee = false;  // of a call that stood outside the conditional expression
     };
 
     // The places where an arm has computed exactly one value.
     void find_stops(NodeId start, ArenaVector<Stop>& stops) const {
         stops.clear();
         ExpressionRun run(graph_, start);
-        while (run.advance()) {
-            if (run.height() == 1) stops.push_back({run.last(), run.at()});
+        CalleeChecker callees(graph_, start);
+        bool has_callee = false;
+        for (NodeId before = kNoNode; run.advance(); before = run.last()) {
+            if (run.height() != 1) continue;
+            const Op op = graph_[run.last()].op;
+            if ((op == Op::Call || op == Op::CallUnpacked) && !stops.empty() && !has_callee)
+                has_callee = stops.back().is_callee =
+                    !callees.is_own_call(stops.back().last, before, run.last());
+            stops.push_back({run.last(), run.at()});
         }
         if (std::ssize(stops) > kLongestCopy) stops.erase(stops.begin(), stops.end() - kLongestCopy);
     }
@@ -238,8 +247,21 @@ class Collapser {
         find_stops(graph_[id].next.to, if_true_);
         if (if_true_.empty()) return false;
         find_stops(graph_[id].jump.to, if_false_);
+        const bool has_callee = std::ranges::any_of(if_true_, &Stop::is_callee) ||
+                                std::ranges::any_of(if_false_, &Stop::is_callee);
+        return (has_callee && join_arms(id, true)) || join_arms(id, false);
+    }
+
+    [[nodiscard]] bool are_callees(Stop a, Stop b) const {
+        return (a.is_callee || b.is_callee) && !loads_for_call(graph_, a.last) &&
+               !loads_for_call(graph_, b.last);
+    }
+
+    // Ends the arms at the last pair of stops from which the same code follows.
+    bool join_arms(NodeId id, bool only_callees) {
         for (auto& a : std::views::reverse(if_true_)) {
             for (auto& b : std::views::reverse(if_false_)) {
+                if (only_callees && !are_callees(a, b)) continue;
                 const Op op = graph_[a.at].op;
                 // What leaves a `with` or a `finally` has that statement's line, whichever `return` it
                 // serves.

@@ -28,6 +28,8 @@ class CopyMatcher {
         return onward_;
     }
 
+    [[nodiscard]] const Graph::NumberPairs& merged_annotations() const { return merged_annotations_; }
+
   private:
     [[nodiscard]] bool is_own(const Node& node, Op op) const { return node.op == op && node.aux == region_; }
 
@@ -52,6 +54,13 @@ class CopyMatcher {
             return true;
         }
         if (original == copy.to) return true;
+        const NodeId number = graph_.annotation_number(original);
+        if (const NodeId other = graph_.annotation_number(copy.to); number != kNoNode && other != kNoNode) {
+            merged_annotations_.emplace_back(graph_[number].constant->integer,
+                                             graph_[other].constant->integer);
+            pending_.emplace_back(graph_[number].next.to, graph_[other].next);
+            return true;
+        }
         const bool same_arg =
             a.arg == b.arg || a.op == Op::WithExcept || (a.is_none() && b.is_none()) ||
             (a.op == Op::Constant && b.op == Op::Constant && same_code(*a.constant, *b.constant));
@@ -95,6 +104,7 @@ class CopyMatcher {
     RegionId region_;
     std::vector<std::pair<NodeId, Edge>> pending_;
     std::set<std::pair<NodeId, NodeId>> seen_;
+    Graph::NumberPairs merged_annotations_;
     Edge onward_;
 };
 
@@ -117,13 +127,16 @@ bool reads_as_except(const Graph& graph, RegionId id, const std::vector<Crossing
 void fold(Graph& graph, const Twins& twins, RegionId id, const std::vector<Crossing>& crossings) {
     if (reads_as_except(graph, id, crossings)) return;
     std::vector<Edge> onward;
+    Graph::NumberPairs merged;
     for (const Crossing& crossing : crossings) {
         if (crossing.edge == nullptr) return;  // a return that skips the body
-        const std::optional<Edge> end =
-            CopyMatcher(graph, twins, id).match((graph[crossing.from].*crossing.edge).to);
+        CopyMatcher matcher(graph, twins, id);
+        const std::optional<Edge> end = matcher.match((graph[crossing.from].*crossing.edge).to);
         if (!end) return;
         onward.push_back(*end);
+        std::ranges::copy(matcher.merged_annotations(), std::back_inserter(merged));
     }
+    std::ranges::copy(merged, std::back_inserter(graph.merged_annotations));
     graph.region(id).kind = RegionKind::Finally;
     for (std::size_t i = 0; i < crossings.size(); ++i) {
         const auto [from, edge] = crossings[i];

@@ -41,6 +41,16 @@ NodeId Graph::follower(NodeId id, Op op, std::int32_t arg) const {
     return after != kNoNode && (*this)[after].is(op, arg) ? after : kNoNode;
 }
 
+NodeId Graph::annotation_number(NodeId id) const {
+    const Node& node = (*this)[id];
+    if (code->version < 14 || code->has(code_flag::kOptimized) || node.op != Op::Load ||
+        name(node) != "__conditional_annotations__")
+        return kNoNode;
+    const NodeId number = follower(id, Op::Constant);
+    const NodeId add = follower(number, Op::SetAdd, 1);
+    return add != kNoNode && (*this)[(*this)[add].next.to].op == Op::Pop ? number : kNoNode;
+}
+
 bool Graph::encloses(RegionId outer, RegionId inner) const {
     if (outer == kNoRegion) return true;
     while (inner != kNoRegion && region(inner).level > region(outer).level) inner = region(inner).parent;

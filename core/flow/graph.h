@@ -159,6 +159,8 @@ struct Region {
 };
 
 struct Graph {
+    using NumberPairs = std::vector<std::pair<std::int64_t, std::int64_t>>;
+
     Graph(const Code& code, std::span<const Instruction> instructions, Arena& scratch)
         : code(&code), instructions(instructions), scratch(&scratch), nodes(scratch), regions(scratch) {}
 
@@ -168,8 +170,11 @@ struct Graph {
     ArenaVector<Node> nodes;
     ArenaVector<Region> regions;
     std::vector<Expr*> patterns;
+    // From 3.14, each copy of a `finally` numbers its annotations anew. These pairs were taken to be one.
+    NumberPairs merged_annotations;
     NodeId entry = kNoNode;
     bool is_expression = false;  // the code of a lambda, a comprehension or an annotation
+    bool reuses_values = false;  // by a Copy or a test of `match`, as chained comparisons and patterns do
     bool is_straight = true;     // no node forks, joins or has a handler
 
     Node& operator[](NodeId id) { return nodes[static_cast<std::size_t>(id)]; }
@@ -208,6 +213,9 @@ struct Graph {
     // The follower of `id` if it is that operation; or kNoNode. Takes kNoNode too, so that calls chain.
     [[nodiscard]] NodeId follower(NodeId id, Op op) const;
     [[nodiscard]] NodeId follower(NodeId id, Op op, std::int32_t arg) const;
+
+    // The number in `__conditional_annotations__.add(3)`, if that starts at `id`; or kNoNode.
+    [[nodiscard]] NodeId annotation_number(NodeId id) const;
 
     [[nodiscard]] bool encloses(RegionId outer, RegionId inner) const;
 

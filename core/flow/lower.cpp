@@ -39,6 +39,7 @@ Lowering::Lowering(const Code& code, std::span<const Instruction> instructions, 
     graph_.is_expression = is_expression;
     for (Index index = 0; const Instruction& instruction : instructions) {
         if (instruction.target != kNoInstruction) site(instruction.target).is_target = true;
+        if (instruction.opcode == Opcode::JUMP_BACKWARD) site(instruction.target).starts_loop = true;
         if (instruction.handler != kNoInstruction) site(instruction.handler).is_target = true;
         if (instruction.opcode == Opcode::RETURN_VALUE && !loads_none(index - 1) &&
             instruction.line != kNoLine) {
@@ -81,12 +82,7 @@ void Lowering::step() {
     next_ = here_ + 1;
     last_ = kNoNode;
     if (is_goto(instruction.opcode) || instruction.opcode == Opcode::NOP) {
-        if (instruction.opcode != Opcode::NOP) next_ = instruction.target;
-        const std::int32_t previous = here_ > 0 ? at(here_ - 1).line : instruction.line;
-        if (instruction.line > previous || (instruction.opcode == Opcode::NOP &&
-                                            instruction.line != previous && instruction.line != kNoLine)) {
-            site(here_).anchor = here_;
-        }
+        pass();
         return;
     }
     if (lower_variable(instruction) || lower_call(instruction) || lower_shuffle(instruction) ||
@@ -94,6 +90,23 @@ void Lowering::step() {
         return;
     }
     fail(std::string(opcode_name(instruction.opcode)) + " stands where no compiler puts it");
+}
+
+// A plain jump or a no-op.
+void Lowering::pass() {
+    const Instruction& instruction = at(here_);
+    const bool is_nop = instruction.opcode == Opcode::NOP;
+    if (is_nop && encloses_loop()) {
+        emit(Op::Nop);
+        return;
+    }
+    if (!is_nop) next_ = instruction.target;
+    const std::int32_t previous = here_ > 0 ? at(here_ - 1).line : instruction.line;
+    Site& own = site(here_);
+    own.is_continue = is_bare_continue();
+    if (own.is_continue || instruction.line > previous ||
+        (is_nop && instruction.line != previous && instruction.line != kNoLine))
+        own.anchor = here_;
 }
 
 void Lowering::reach(Index target, State state) {
@@ -191,8 +204,9 @@ void Lowering::follow_to_node(Index start) {
 Edge Lowering::resolve(Index start, std::int32_t line) {
     const Site& first = site(start);
     if (first.node == kNoNode) follow_to_node(start);
-    const bool has_own_line = first.anchor != kNoInstruction && at(first.anchor).line > line;
-    return {first.node, has_own_line ? first.anchor : kNoInstruction};
+    const bool is_statement =
+        first.anchor != kNoInstruction && (at(first.anchor).line > line || site(first.anchor).is_continue);
+    return {first.node, is_statement ? first.anchor : kNoInstruction};
 }
 
 void Lowering::connect() {

@@ -66,6 +66,27 @@ bool Lowering::lower_control(const Instruction& instruction) {
     return true;
 }
 
+// Whether this is the jump of `if test: continue` on one line. A branch that the compiler turned round looks
+// the same, but on 3.13 and 3.14 it has lost its handler.
+bool Lowering::is_bare_continue() const {
+    if ((version_ != 13 && version_ != 14) || !is(here_, Opcode::JUMP_BACKWARD) ||
+        at(here_).handler == kNoInstruction)
+        return false;
+    const Index branch = here_ - (is(here_ - 1, Opcode::NOT_TAKEN) ? 2 : 1);
+    return branch >= 0 && is_pop_jump(at(branch).opcode) && at(branch).target == here_ + 1;
+}
+
+// Whether this no-op is a `while True:` whose body starts with another loop. Without a node for it, the two
+// would share a head. Before 3.14, a `continue` makes one loop look like that.
+bool Lowering::encloses_loop() {
+    if (version_ < 14 || !site(here_).starts_loop) return false;
+    for (Index index = here_;
+         is(index, Opcode::NOP) && static_cast<std::size_t>(index + 1) < sites_.size();) {
+        if (site(++index).starts_loop) return true;
+    }
+    return false;
+}
+
 bool Lowering::is_tested(Index index) const {
     const Index user = skip_nops(index + 1);
     return is(user, Opcode::POP_JUMP_IF_FALSE) || is(user, Opcode::POP_JUMP_IF_TRUE) ||

@@ -11,11 +11,6 @@ bool is_store(Opcode opcode) {
            opcode == Opcode::STORE_GLOBAL;
 }
 
-bool is_pop_jump(Opcode opcode) {
-    return opcode == Opcode::POP_JUMP_IF_FALSE || opcode == Opcode::POP_JUMP_IF_TRUE ||
-           opcode == Opcode::POP_JUMP_IF_NONE || opcode == Opcode::POP_JUMP_IF_NOT_NONE;
-}
-
 }  // namespace
 
 RegionId Lowering::region_by_table() {

@@ -57,6 +57,7 @@ void Lowering::discard() {
 void Lowering::copy(std::uint32_t depth) {
     const Slot source = peek(depth);
     if (source.is_value()) emit(Op::Copy, values_within(depth));
+    graph_.reuses_values |= source.is_value();
     push(source.kind, source.id);
 }
 

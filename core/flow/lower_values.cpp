@@ -147,6 +147,11 @@ void Lowering::build(Op op, std::uint32_t items) {
     ++next_;
 }
 
+void Lowering::test_subject(Op op, std::int32_t arg, std::uint8_t flag) {
+    graph_.reuses_values = true;
+    operate(op, arg, flag);
+}
+
 bool Lowering::lower_value(const Instruction& instruction) {
     using enum Opcode;
     std::uint32_t arg = instruction.arg;
@@ -227,10 +232,10 @@ bool Lowering::lower_value(const Instruction& instruction) {
         case PRINT_EXPR: operate(Op::Display); break;
         case SETUP_ANNOTATIONS: operate(Op::SetupAnnotations); break;
         case GET_LEN: operate(Op::Length); break;
-        case MATCH_SEQUENCE: operate(Op::IsSequence); break;
-        case MATCH_MAPPING: operate(Op::IsMapping); break;
+        case MATCH_SEQUENCE: test_subject(Op::IsSequence); break;
+        case MATCH_MAPPING: test_subject(Op::IsMapping); break;
         case MATCH_KEYS: operate(Op::MatchKeys, 0, version_ == 10 ? 1 : 0); break;
-        case MATCH_CLASS: operate(Op::MatchClass, count(arg), version_ == 10 ? 1 : 0); break;
+        case MATCH_CLASS: test_subject(Op::MatchClass, count(arg), version_ == 10 ? 1 : 0); break;
         case COPY_DICT_WITHOUT_KEYS: operate(Op::CopyWithoutKeys); break;
         case ASYNC_GEN_WRAP: break;
         default: return false;

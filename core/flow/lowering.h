@@ -27,6 +27,11 @@ std::uint8_t flag_of(Enum value) {
     return static_cast<std::uint8_t>(value);
 }
 
+inline bool is_pop_jump(Opcode opcode) {
+    return opcode == Opcode::POP_JUMP_IF_FALSE || opcode == Opcode::POP_JUMP_IF_TRUE ||
+           opcode == Opcode::POP_JUMP_IF_NONE || opcode == Opcode::POP_JUMP_IF_NOT_NONE;
+}
+
 class Lowering {
   public:
     Lowering(const Code& code, std::span<const Instruction> instructions, bool is_expression, Arena& arena,
@@ -62,6 +67,8 @@ class Lowering {
         State state;
         bool reached = false;
         bool is_target = false;
+        bool starts_loop = false;
+        bool is_continue = false;  // although it has no line of its own
         bool followed = false;
         NodeId node = kNoNode;             // the first that the instruction gave
         Index passes_to = kNoInstruction;  // where control goes if it gave none
@@ -78,6 +85,7 @@ class Lowering {
 
     // lower.cpp: the walk, the stack and the edges.
     void step();
+    void pass();
     void reach(Index target, State state);
     void go_to(Index target);
     NodeId emit(Op op, std::int32_t arg = 0, std::uint8_t flag = 0);
@@ -136,6 +144,7 @@ class Lowering {
     void lower_intrinsic(const Instruction& instruction);
     void add_to_container(Op op, std::uint32_t depth);
     void build(Op op, std::uint32_t count);
+    void test_subject(Op op, std::int32_t arg = 0, std::uint8_t flag = 0);
     void call(std::uint32_t slots, bool has_keywords);
     [[nodiscard]] std::int32_t count(std::uint32_t arg) const;
 
@@ -147,6 +156,8 @@ class Lowering {
     void for_iter();
     void async_for(Index anext, Index end);
     [[nodiscard]] Index after_send(Index start) const;
+    [[nodiscard]] bool is_bare_continue() const;
+    [[nodiscard]] bool encloses_loop();
     [[nodiscard]] bool is_tested(Index index) const;
     bool lower_end();
     [[nodiscard]] Index after_class_epilogue(Index start) const;

@@ -1,12 +1,11 @@
 // Lifts annotations: evaluated at once up to 3.13, held in an `__annotate__` function from 3.14.
 #include "flow/runs.h"
+#include "lift/annotation_copies.h"
 #include "lift/lifter.h"
 #include "syntax/walk.h"
 
 namespace dynascope {
 namespace {
-
-constexpr std::string_view kConditions = "__conditional_annotations__";
 
 // Under `from __future__ import annotations` the code holds their source, which only a module may print bare.
 Expr* as_written(const Unit& unit, Expr* value) {
@@ -95,10 +94,6 @@ class Restorer {
         return true;
     }
 
-    static bool is_switch(const Stmt* statement) {
-        return statement->kind == StmtKind::Annotated && statement->items[0] == nullptr;
-    }
-
     void restore_switched(Block& block, const Stmt* statement) {
         const std::int64_t condition = statement->items[1]->constant->integer;
         const auto found =
@@ -149,7 +144,8 @@ class Restorer {
 
 }  // namespace
 
-void restore_annotations(Unit& unit, Block& body) {
+void restore_annotations(Unit& unit, const Graph& graph, Block& body) {
+    if (!unit.annotations.empty() && !graph.regions.empty()) drop_copied_annotations(unit, graph, body);
     if (unit.sets_up_annotations || !unit.annotations.empty()) Restorer(unit, unit.annotations).run(body);
 }
 
@@ -238,10 +234,9 @@ std::vector<DeferredAnnotation> Lifter::deferred_annotations() {
 
 // `__conditional_annotations__.add(3)` becomes a placeholder that restore_annotations() fills in.
 NodeId Lifter::conditional_annotation(NodeId id) {
-    if (graph_.name(graph_[id]) != kConditions) return kNoNode;
-    const NodeId number = graph_.follower(id, Op::Constant);
-    const NodeId add = graph_.follower(number, Op::SetAdd, 1);
-    if (add == kNoNode || graph_[graph_[add].next.to].op != Op::Pop) return kNoNode;
+    const NodeId number = graph_.annotation_number(id);
+    if (number == kNoNode) return kNoNode;
+    const NodeId add = graph_[number].next.to;
     write(StmtKind::Annotated, {nullptr, build_.constant(graph_[number].constant), nullptr}, add);
     return graph_[add].next.to;
 }

@@ -197,7 +197,7 @@ Exprs parameters_of(Job& job, const Code& code);
 void order_for_source(Exprs parameters);
 
 // Turns the code by which a module or class records annotations back into annotated statements.
-void restore_annotations(Unit& unit, Block& body);
+void restore_annotations(Unit& unit, const Graph& graph, Block& body);
 
 // Replaces the tests that patterns compile to by Case nodes.
 void find_patterns(Unit& unit, Graph& graph);

@@ -55,7 +55,7 @@ NodeId replace_case(Unit& unit, Graph& graph, NodeId start, bool follows_case) {
 }  // namespace
 
 void find_patterns(Unit& unit, Graph& graph) {
-    if (graph.is_expression) return;
+    if (graph.is_expression || !graph.reuses_values) return;
     const std::size_t known = graph.patterns.size();
     std::vector<bool> is_covered;
     for (NodeId id = 0; id < graph.size(); ++id) {

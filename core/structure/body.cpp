@@ -87,7 +87,7 @@ Block lift_body(Unit& unit, Tier tier) {
     tidy_temporaries(unit, body, tier != Tier::Structured);
     body = without_prologue(unit, body);
     Expr* docstring = take_docstring(unit, body);
-    restore_annotations(unit, body);
+    restore_annotations(unit, graph, body);
     if (unit.parent != nullptr) clear_offsets(body);
 
     std::vector<Stmt*> before;

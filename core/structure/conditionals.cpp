@@ -47,7 +47,8 @@ Fork lift_fork(Unit& unit, const Graph& graph, Lifter& lifter, NodeId id) {
 std::int32_t Structurer::position(NodeId from, Edge edge) const {
     if (edge.marked() && edge.anchor > graph_[from].instruction) return edge.anchor;
     const Node& target = graph_[edge.to];
-    const bool falls_off = target.op == Op::End || (order_.is_loop_head(edge.to) && is_open_loop(edge.to)) ||
+    if (target.op == Op::End) return INT32_MAX - 1;  // Within a loop, only a statement leads there.
+    const bool falls_off = (order_.is_loop_head(edge.to) && is_open_loop(edge.to)) ||
                            target.instruction < graph_[from].instruction;
     return falls_off ? INT32_MAX : target.instruction;
 }

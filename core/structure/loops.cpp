@@ -4,6 +4,17 @@
 
 namespace dynascope {
 
+namespace {
+
+// 3.14 drops the handler of a branch that leads backward, which a loop's own test never does.
+bool is_turned(const Graph& graph, const Node& branch) {
+    return graph.code->version == 14 && branch.instruction > 0 &&
+           graph.instruction(branch.instruction).handler == kNoInstruction &&
+           graph.instruction(branch.instruction - 1).handler != kNoInstruction;
+}
+
+}  // namespace
+
 // A loop and a `try` may start at one node. The loop goes outside if it repeats from outside.
 bool Structurer::starts_loop(NodeId id, RegionId entered) const {
     if (is_open_loop(id)) return false;
@@ -77,7 +88,8 @@ Structurer::Exits Structurer::while_loop(NodeId head, Block* block) {
         const Edge inward = is_marked(branch.next.to) ? branch.next : branch.jump;
         const Edge outward = is_marked(branch.next.to) ? branch.jump : branch.next;
         const bool comes_after = inward.to == head || position(test, outward) > position(test, inward);
-        if (branch.keep() == Keep::Neither && !is_marked(outward.to) && comes_after) {
+        if (branch.keep() == Keep::Neither && !is_marked(outward.to) && comes_after &&
+            !(inward.to == head && is_turned(graph_, branch))) {
             body = inward;
             exhausted = outward;
         } else {

@@ -2,11 +2,11 @@
 
 #include <set>
 
+#include "bytecode/constants.h"
 #include "bytecode/listing.h"
 #include "bytecode/opcode_table.h"
 #include "support/error.h"
 #include "syntax/printer.h"
-#include "verify/constants.h"
 #include "verify/steps.h"
 
 namespace dynascope {

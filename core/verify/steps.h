@@ -5,19 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "bytecode/constants.h"
 #include "bytecode/decode.h"
 
 namespace dynascope {
 
 constexpr std::int32_t kNoStep = -1;
-
-// How much of a step's constant has to agree.
-enum class Strictness : std::uint8_t {
-    Whole,
-    AnyValue,  // a class's line number
-    AnyOrder,  // a class's attribute names, which some releases collect in a set
-    LastName,  // a qualified name, outside the scopes that it names
-};
 
 struct Step {
     Opcode opcode{};

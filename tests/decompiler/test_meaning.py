@@ -1,6 +1,7 @@
 """Code whose obvious spelling would mean something else."""
 
 import ast
+import dis
 import sys
 
 import pytest
@@ -39,6 +40,14 @@ def test_a_template_whose_source_is_not_its_code_is_refused():
     edited = code.replace(co_consts=tuple("print(1)" if c == "abc" else c for c in code.co_consts))
     with pytest.raises(dynascope.DecompilationError, match="t-string"):
         dynascope.decompile(edited)
+
+
+@deferred
+def test_copies_of_a_finally_that_annotate_different_things_are_refused():
+    code = compile_quietly("try:\n f()\nfinally:\n x: int\ny: str")
+    first, last = (bytes([dis.opmap["LOAD_SMALL_INT"], number, dis.opmap["SET_ADD"]]) for number in (0, 2))
+    with pytest.raises(dynascope.DecompilationError, match="different things"):
+        dynascope.decompile(code.replace(co_code=code.co_code.replace(first, last)))
 
 
 @pytest.mark.parametrize("text", ["int\nraise SystemExit", "int = 1", "not valid (", "int; y = 1"])

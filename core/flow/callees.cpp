@@ -1,0 +1,38 @@
+#include "flow/callees.h"
+
+namespace dynascope {
+namespace {
+
+bool has_null_first(Version version) { return version == 11 || version == 12; }
+
+}  // namespace
+
+bool loads_for_call(const Graph& graph, NodeId id) {
+    const Instruction& instruction = graph.instruction(graph[id].instruction);
+    const Version version = graph.code->version;
+    const bool has_call_bit = instruction.opcode == Opcode::LOAD_SUPER_ATTR ||
+                              (instruction.opcode == Opcode::LOAD_ATTR && version >= 12) ||
+                              (instruction.opcode == Opcode::LOAD_GLOBAL && version >= 13);
+    return instruction.opcode == Opcode::LOAD_METHOD || (has_call_bit && (instruction.arg & 1) != 0);
+}
+
+CalleeChecker::CalleeChecker(const Graph& graph, NodeId arm) : graph_(graph) {
+    if (!has_null_first(graph.code->version)) return;
+    std::int32_t index = graph[arm].instruction;
+    const Instruction& first = graph.instruction(index);
+    if (first.opcode == Opcode::LOAD_GLOBAL && (first.arg & 1) != 0) ++nulls_;
+    while (--index >= 0 && graph.instruction(index).opcode == Opcode::PUSH_NULL) ++nulls_;
+}
+
+bool CalleeChecker::is_own_call(NodeId callee, NodeId operand, NodeId call) {
+    const Version version = graph_.code->version;
+    const Node& loader = graph_[callee];
+    // A generator expression is called with its iterator, and needs no NULL.
+    if (loads_for_call(graph_, callee) || graph_[operand].op == Op::Iterate) return true;
+    if (has_null_first(version)) return --nulls_ >= 0;
+    if (loader.op == Op::Load) return version == 10 || loader.scope() != Scope::Global;
+    const bool could_be_method = graph_[call].op == Op::Call && (version > 10 || graph_[call].flag == 0);
+    return !could_be_method || (loader.op != Op::Attribute && loader.op != Op::SuperAttribute);
+}
+
+}  // namespace dynascope
