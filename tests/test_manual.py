@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, its examples run, and the tour quotes a real dump."""
+"""The manual's links lead somewhere, and its examples run."""
 
 import re
 import runpy
@@ -8,19 +8,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-from diagnosing.support import command
+from manual import FENCED, ROOT, blocks, read
 
-ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-
-
-def read(page):
-    return (ROOT / page).read_text("utf-8")
-
-
-def blocks(page, language):
-    return [text for found, text in FENCED.findall(read(page)) if found == language]
 
 
 def anchors(page):
@@ -95,35 +85,11 @@ def test_depyfs_imports(run_script):
     run_script(aliasing + "import depyf\nassert depyf.Decompiler is dynascope.decompiler.Decompiler")
 
 
+def test_the_example_of_compare(quick_torch, run_examples, capsys):
+    given = "import torch, dynascope\nmodel, batch = torch.compile(torch.nn.Linear(2, 2)), torch.ones(2)"
+    run_examples(given, blocks("docs/numerics.md", "python")[1])
+    assert "Speed-up" in capsys.readouterr().out
+
+
 def test_the_tour_shows_the_demos_function():
     assert blocks("docs/tour.md", "python")[0] in read("examples/demo.py")
-
-
-def quotes(excerpt, text):
-    """Whether `text` holds the excerpt, in which `...` stands for any lines, or for a part of one line."""
-    pattern = "".join(
-        r"(?:.*\n)*?" if line.strip() == "..." else re.escape(line).replace(r"\.\.\.", ".*") + "\n"
-        for line in excerpt.splitlines()
-    )
-    return re.search(f"^{pattern}", text, re.MULTILINE) is not None
-
-
-def test_the_tour_quotes_a_real_dump(run_script, tmp_path):
-    torch, tour = pytest.importorskip("torch"), read("docs/tour.md")
-    release, python = re.search(r"torch ([\d.]+\d) on Python (\d+\.\d+)", tour).groups()
-    if not (torch.__version__.startswith(f"{release}.") and sys.version.startswith(f"{python}.")):
-        pytest.skip(f"the tour quotes torch {release} on Python {python}")
-    # In a new process, since Dynamo numbers its graphs from the start of one.
-    run_script(f"""
-        import functools, runpy, torch
-        torch.compile = functools.partial(torch.compile, backend="aot_eager")
-        runpy.run_path({str(ROOT / "examples" / "demo.py")!r}, run_name="__main__")
-    """)
-    dump = tmp_path / "demo_dump"
-    texts = {"dynascope why demo_dump": command("why", dump).out}
-    for pattern in ("full_code_*", "__transformed_code_*", "*.Captured_Graph.*"):  # The same on any backend.
-        texts |= {path.name: path.read_text("utf-8") for path in dump.glob(pattern)}
-    excerpts = re.findall(r"^`([^`]+)`:\n\n```\w+\n(.*?)^```", tour, re.DOTALL | re.MULTILINE)
-    dynamos = [(name, excerpt) for name, excerpt in excerpts if name in texts]
-    assert len(dynamos) == 6
-    assert [excerpt for name, excerpt in dynamos if not quotes(excerpt, texts[name])] == []

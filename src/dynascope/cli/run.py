@@ -20,6 +20,7 @@ from dynascope.capture.options import BREAK_STAGES, Options
 from dynascope.cli import _program
 from dynascope.cli._numbers import positive
 from dynascope.cli._program import parse as parse
+from dynascope.cli._trigger import WhenCompilerLoads
 
 if TYPE_CHECKING:
     from dynascope.capture.blocks import Block
@@ -109,7 +110,7 @@ class _Capture:
         self._folder, self._options = folder, options
         self._process = os.getpid()
         self._block: Block | None = None
-        self._trigger = _program.WhenCompilerLoads(self._begin)
+        self._trigger = WhenCompilerLoads(self._begin)
 
     def end_with_the_program(self) -> None:
         if os.getpid() != self._process:
