@@ -25,7 +25,7 @@ enum class Operand : std::uint8_t {
     JumpAbsolute,
 };
 
-struct alignas(8) OpcodeInfo {
+struct alignas(8) OpcodeInfo {  // so that a shift indexes the tables
     std::uint8_t number = 0;
     Opcode opcode{};
     Operand operand = Operand::Invalid;

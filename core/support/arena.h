@@ -20,10 +20,13 @@ class Arena {
     // What is allocated during its life dies with it, and the memory is used again.
     class Scope {
       public:
-        explicit Scope(Arena& arena) : arena_(arena), used_(arena.used_), free_(arena.free_) {}
+        explicit Scope(Arena& arena) : arena_(arena), used_(arena.used_), free_(arena.free_) {
+            if (kExposesScopes) arena.free_ = {};
+        }
         ~Scope() {
             arena_.used_ = used_;
             arena_.free_ = free_;
+            if (kExposesScopes) arena_.chunks_.resize(used_);
         }
         Scope(const Scope&) = delete;
         Scope& operator=(const Scope&) = delete;
@@ -80,6 +83,13 @@ class Arena {
     }
 
   private:
+    // In a debug build each scope has chunks of its own and frees them, so that a sanitizer sees a later use.
+#ifdef NDEBUG
+    static constexpr bool kExposesScopes = false;
+#else
+    static constexpr bool kExposesScopes = true;
+#endif
+
     struct Chunk {
         std::unique_ptr<std::byte[]> bytes;
         std::size_t size = 0;
