@@ -125,7 +125,7 @@ void Lowering::lower_intrinsic(const Instruction& instruction) {
 void Lowering::add_to_container(Op op, std::uint32_t depth) {
     const std::uint32_t operands = op == Op::DictAdd ? 2 : 1;
     if (!peek(depth + operands).is_value()) {  // the list in which `except*` collects exceptions
-        pop();
+        if (operands != 1 || pop().is_value()) fail("what is added to is no value");
         return;
     }
     const std::int32_t values = values_within(depth + operands) - static_cast<std::int32_t>(operands);

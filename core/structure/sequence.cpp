@@ -258,6 +258,7 @@ Exprs Structurer::unify(std::span<Hole> holes) {
     const auto agrees = [&](const Hole& each) { return std::ranges::equal(each.stack, first, same_value); };
     if (std::ranges::all_of(holes, agrees)) return first;
     for (Hole& each : holes) {
+        if (each.stack.size() != first.size()) fail("two paths meet with different stacks", graph_.entry);
         lifter_.write_to(each.block);
         lifter_.restore(each.stack);
         lifter_.pin_lists();

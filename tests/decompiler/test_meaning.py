@@ -83,6 +83,13 @@ def test_parameters_of_one_name_are_refused():
         dynascope.decompile(code)
 
 
+def test_a_value_added_to_no_container_is_refused():
+    code = run("def f(o, a, b): o.m((a, b))")["f"].__code__
+    build, append = (bytes([dis.opmap[name], 2]) for name in ("BUILD_TUPLE", "LIST_APPEND"))
+    with pytest.raises(dynascope.DecompilationError, match="added to"):
+        dynascope.decompile(code.replace(co_code=code.co_code.replace(build, append)))
+
+
 def test_a_method_alone_keeps_its_private_definitions():
     source = (
         "class C:\n def f(self):\n  class __K: pass\n  def __h(): pass\n  return __K.__name__, __h.__name__"
