@@ -21,7 +21,7 @@ CalleeChecker::CalleeChecker(const Graph& graph, NodeId arm) : graph_(graph) {
     std::int32_t index = graph[arm].instruction;
     const Instruction& first = graph.instruction(index);
     if (first.opcode == Opcode::LOAD_GLOBAL && (first.arg & 1) != 0) ++nulls_;
-    while (--index >= 0 && graph.instruction(index).opcode == Opcode::PUSH_NULL) ++nulls_;
+    for (; index > 0 && graph.instruction(index - 1).opcode == Opcode::PUSH_NULL; --index) ++nulls_;
 }
 
 bool CalleeChecker::is_own_call(NodeId callee, NodeId operand, NodeId call) {
@@ -31,6 +31,11 @@ bool CalleeChecker::is_own_call(NodeId callee, NodeId operand, NodeId call) {
     if (loads_for_call(graph_, callee) || graph_[operand].op == Op::Iterate) return true;
     if (has_null_first(version)) return --nulls_ >= 0;
     if (loader.op == Op::Load) return version == 10 || loader.scope() != Scope::Global;
+    // From 3.11 an attribute of an imported name is never loaded as a method, and any global may be one.
+    const Node& object = graph_[std::max(callee - 1, 0)];
+    if (version > 10 && object.op == Op::Load &&
+        (object.scope() == Scope::Global || object.scope() == Scope::Namespace))
+        return true;
     const bool could_be_method = graph_[call].op == Op::Call && (version > 10 || graph_[call].flag == 0);
     return !could_be_method || (loader.op != Op::Attribute && loader.op != Op::SuperAttribute);
 }

@@ -80,8 +80,7 @@ bool Lowering::is_bare_continue() const {
 // would share a head. Before 3.14, a `continue` makes one loop look like that.
 bool Lowering::encloses_loop() {
     if (version_ < 14 || !site(here_).starts_loop) return false;
-    for (Index index = here_;
-         is(index, Opcode::NOP) && static_cast<std::size_t>(index + 1) < sites_.size();) {
+    for (Index index = here_; is(index, Opcode::NOP) && index + 1 < std::ssize(sites_);) {
         if (site(++index).starts_loop) return true;
     }
     return false;

@@ -88,8 +88,8 @@ Structurer::Exits Structurer::while_loop(NodeId head, Block* block) {
         const Edge inward = is_marked(branch.next.to) ? branch.next : branch.jump;
         const Edge outward = is_marked(branch.next.to) ? branch.jump : branch.next;
         const bool comes_after = inward.to == head || position(test, outward) > position(test, inward);
-        if (branch.keep() == Keep::Neither && !is_marked(outward.to) && comes_after &&
-            !(inward.to == head && is_turned(graph_, branch))) {
+        const bool is_break = inward.to == head && is_turned(graph_, branch);
+        if (branch.keep() == Keep::Neither && !is_marked(outward.to) && comes_after && !is_break) {
             body = inward;
             exhausted = outward;
         } else {
