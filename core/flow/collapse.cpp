@@ -285,17 +285,29 @@ class Collapser {
         return false;
     }
 
+    // In a comprehension's filter the branch has the element's line. The jump that ends its arm is back on
+    // the line of the test, and is no statement for that.
+    [[nodiscard]] Edge past_other_arm(NodeId branch, Edge edge) const {
+        if (!edge.marked() || graph_[branch].instruction == 0) return edge;
+        const Instruction& jump = graph_.instruction(edge.anchor);
+        const Instruction& tested = graph_.instruction(graph_[branch].instruction - 1);
+        const bool is_in_loop_expression = graph_.is_expression || graph_[branch].depth > 2;
+        return is_in_loop_expression && jump.opcode == Opcode::JUMP_FORWARD && jump.line <= tested.line
+                   ? Edge{edge.to}
+                   : edge;
+    }
+
     // A conditional expression that is only tested: each arm has its own branch.
     NodeId conditional_test(NodeId id) {
         if (!has_plain_arms(graph_[id])) return kNoNode;
         const NodeId a = test_at(graph_, graph_[id].next.to);
         const NodeId b = a == kNoNode ? kNoNode : test_at(graph_, graph_[id].jump.to);
         if (b == kNoNode || a == id || b == id || graph_[a].flag != graph_[b].flag) return kNoNode;
-        const bool alike =
-            same_place(graph_[a].next, graph_[b].next) && same_place(graph_[a].jump, graph_[b].jump);
-        const bool crossed = graph_[a].keep() == Keep::Neither &&
-                             same_place(graph_[a].next, graph_[b].jump) &&
-                             same_place(graph_[a].jump, graph_[b].next);
+        const Edge if_true = past_other_arm(a, graph_[a].next);
+        const Edge if_false = past_other_arm(a, graph_[a].jump);
+        const bool alike = same_place(if_true, graph_[b].next) && same_place(if_false, graph_[b].jump);
+        const bool crossed = graph_[a].keep() == Keep::Neither && same_place(if_true, graph_[b].jump) &&
+                             same_place(if_false, graph_[b].next);
         if (!alike && !crossed) return kNoNode;
         Node branch = graph_[b];
         release(graph_[a].next.to);

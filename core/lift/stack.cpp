@@ -265,6 +265,15 @@ Expr* Lifter::finish_items(Expr* value) {
         spelled->node = value->node;
         return spelled;
     }
+    // From 3.14 so are the constants before a set's first starred item.
+    const Exprs items = value->items;
+    if (value->kind == ExprKind::Set && items.size() > 1 && items[0]->kind == ExprKind::Starred &&
+        items[1]->kind == ExprKind::Starred && is_constant(items[0]->items[0], ConstantKind::FrozenSet)) {
+        Expr* spelled = spread(items[0]->items[0]->constant, ExprKind::Set);
+        for (Expr* item : items.subspan(1)) build_.append(spelled, item);
+        spelled->node = value->node;
+        return spelled;
+    }
     // The items wait on the stack, where one that is also held elsewhere can be found.
     const std::size_t count = value->items.size();
     stack_.insert(stack_.end(), value->items.begin(), value->items.end());
