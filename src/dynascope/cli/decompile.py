@@ -232,6 +232,14 @@ def _replace(path: str, text: bytes) -> None:
         raise
 
 
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning a file's memory to the system, only to fault it in again for the next.
+
+    Threads wait for each other in both. It raises its thresholds to the size of a large block once freed.
+    """
+    bytes(16 << 20)
+
+
 def _in_threads(work: Callable[[Input], None], pending: list[Input], jobs: int) -> None:
     """Empty `pending` from its end, with a count on the terminal. The core runs without the GIL."""
     total = len(pending)
@@ -243,6 +251,7 @@ def _in_threads(work: Callable[[Input], None], pending: list[Input], jobs: int) 
                 work(pending.pop())
                 done.append(None)
 
+    _keep_freed_memory()
     threads = [threading.Thread(target=drain) for _ in range(min(jobs, total))]
     shows_progress = total > 1 and sys.stderr.isatty()
     previous_stack = threading.stack_size(_THREAD_STACK)
