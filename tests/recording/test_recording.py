@@ -189,7 +189,7 @@ def test_a_loaded_dump_can_be_added_to_even_without_its_hidden_files(root):
     (root / ".dynascope-files").unlink()
     dump = load(root)
     writer = Writer(root, dump.recording)
-    writer.write("index.html", "<p>", "explorer")
+    writer.write("index.html", '<meta content="dynascope">', "explorer")
     writer.save()
     assert load(root).recording == dump.recording
     assert not (root / "dynascope.manifest.json").exists()

@@ -40,8 +40,9 @@ class Ledger:
             self._read()
         return checksum not in self._checksums[path]
 
-    def enter(self, path: str, data: bytes) -> None:
-        self._append([(path, _checksum(data))])
+    def enter(self, path: str, data: bytes | None) -> None:
+        """Without `data`, any content of that file counts as ours."""
+        self._append([(path, _ANY_CONTENT if data is None else _checksum(data))])
 
     def adopt(self, paths: Iterable[str]) -> None:
         """Take files for ours as they are now."""

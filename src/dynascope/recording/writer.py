@@ -19,6 +19,8 @@ SPARE_MANIFEST = "dynascope.manifest.json"  # Where ours goes if the user has a 
 PAGE = "index.html"
 SIGNATURE = '{"format": "dynascope"'
 EDITED = "edited"  # The folder that takes a file of ours once someone has changed it.
+# These, like the manifest, vary with timing. Their checksums would make the ledger differ between runs.
+_DERIVED = ("details", "explorer")
 
 
 class Writer:
@@ -82,7 +84,7 @@ class Writer:
     ) -> File:
         """Write or replace one file and list it in the recording. The result's `path` says where."""
         path = self.place(name)
-        self._put(path, content)
+        self._put(path, content, is_derived=kind in _DERIVED)
         if path not in self._files:
             self._files[path] = File(path, kind)
             self.recording.files.append(self._files[path])
@@ -109,14 +111,17 @@ class Writer:
         data["complete"] = self.recording.complete
         entries = (f"{json.dumps(k)}: {_lines(v)}" for k, v in data.items())
         name = MANIFEST if self._is_free(MANIFEST) else SPARE_MANIFEST
-        self._put(self.place(name), ",\n".join([SIGNATURE, *entries]) + "\n}\n")
+        self._put(self.place(name), ",\n".join([SIGNATURE, *entries]) + "\n}\n", is_derived=True)
 
     def _is_ours(self, path: str) -> bool:
         """A name that other programs use too may have gone to one of them since, as after `rm dump/*`."""
-        if path in (MANIFEST, PAGE) and self._ledger.was_edited(path):
-            text = (self.root / path).read_bytes()
-            return not text.strip() or b'"dynascope"' in text
-        return self._ledger.lists(path)
+        if not self._ledger.lists(path):
+            return False
+        if path not in (MANIFEST, PAGE) or not (self.root / path).is_file():
+            return True
+        with open(self.root / path, "rb") as file:
+            opening = file.read(1024)
+        return not opening.strip() or b'"dynascope"' in opening
 
     def _keep_if_edited(self, path: str) -> None:
         """The name stays the dump's, so that breakpoints survive a rerun, and the edit is not lost."""
@@ -142,10 +147,10 @@ class Writer:
         target = self.root / path
         return not os.path.lexists(target) or (self._is_ours(path) and not target.is_dir())
 
-    def _put(self, path: str, content: str | bytes) -> None:
+    def _put(self, path: str, content: str | bytes, *, is_derived: bool) -> None:
         data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
         self._keep_if_edited(path)
-        self._ledger.enter(path, data)
+        self._ledger.enter(path, None if is_derived else data)
         target = self.root / path
         target.parent.mkdir(parents=True, exist_ok=True)
         # Renaming into place means that a kill or a full disk never leaves half a file.
