@@ -33,8 +33,7 @@ class Writer:
         self.recording = recording
         self._ledger = Ledger(root)
         if not self._ledger.exists():  # As after `cp dump/*`. The manifest still lists the files.
-            manifests = [name for name in (MANIFEST, SPARE_MANIFEST) if is_manifest(root / name)]
-            self._ledger.adopt([*(file.path for file in recording.files), *manifests])
+            self._ledger.adopt([*(file.path for file in recording.files), *self._manifests()])
         self._files = {file.path: file for file in recording.files}
         self._bulk: dict[tuple[int, str], tuple[object, list[Any], int, str]] = {}
 
@@ -55,8 +54,7 @@ class Writer:
 
     def was_deleted(self) -> bool:
         """Whether someone has removed the dump, or its visible files, since it was last saved."""
-        manifests = (self.root / name for name in (MANIFEST, SPARE_MANIFEST))
-        return not (self._ledger.exists() and any(map(is_manifest, manifests)))
+        return not (self._ledger.exists() and self._manifests())
 
     def place(self, name: str) -> str:
         """The path that `write(name, ...)` will use: `name`, unless someone else's file is there."""
@@ -112,6 +110,9 @@ class Writer:
         entries = (f"{json.dumps(k)}: {_lines(v)}" for k, v in data.items())
         name = MANIFEST if self._is_free(MANIFEST) else SPARE_MANIFEST
         self._put(self.place(name), ",\n".join([SIGNATURE, *entries]) + "\n}\n", is_derived=True)
+
+    def _manifests(self) -> list[str]:
+        return [name for name in (MANIFEST, SPARE_MANIFEST) if is_manifest(self.root / name)]
 
     def _is_ours(self, path: str) -> bool:
         """A name that other programs use too may have gone to one of them since, as after `rm dump/*`."""
