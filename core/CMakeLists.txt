@@ -2,6 +2,7 @@
 cmake_minimum_required(VERSION 3.26)
 project(dynascope_core LANGUAGES CXX)
 
+option(DYNASCOPE_UNITY "Compile each folder as one unit: a faster core, but slower to rebuild" ON)
 option(DYNASCOPE_FUZZ "Build the libFuzzer target, with sanitizers throughout (needs clang)" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -16,7 +17,7 @@ set_target_properties(dynascope_core PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
 
 # A pass spans several files and makes many small calls between them, so each folder is compiled as one unit.
-set_target_properties(dynascope_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_target_properties(dynascope_core PROPERTIES UNITY_BUILD ${DYNASCOPE_UNITY} UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET folder FILENAME group)
