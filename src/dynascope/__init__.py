@@ -8,31 +8,31 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # Importing `typing` would take longer than the rest of this file.
 if TYPE_CHECKING:
     from dynascope._alias import alias_depyf as alias_depyf
-    from dynascope._verification import verify as verify
-    from dynascope.capture.api import debug as debug
-    from dynascope.capture.api import install as install
-    from dynascope.capture.api import prepare_debug as prepare_debug
-    from dynascope.capture.api import uninstall as uninstall
-    from dynascope.comparison import compare as compare
-    from dynascope.decompiler import DecompilationError as DecompilationError
-    from dynascope.decompiler import Decompiler as Decompiler
-    from dynascope.decompiler import decompile as decompile
-    from dynascope.explorer.notebook import explore as explore
-    from dynascope.live import why as why
+    from dynascope.decompiler.api import DecompilationError as DecompilationError
+    from dynascope.decompiler.api import Decompiler as Decompiler
+    from dynascope.decompiler.api import decompile as decompile
+    from dynascope.decompiler.verification import verify as verify
+    from dynascope.live.answers import why as why
+    from dynascope.live.capturing import debug as debug
+    from dynascope.live.capturing import install as install
+    from dynascope.live.capturing import prepare_debug as prepare_debug
+    from dynascope.live.capturing import uninstall as uninstall
+    from dynascope.live.comparison import compare as compare
+    from dynascope.live.exploring import explore as explore
 
 _HOMES = {
     "DecompilationError": "decompiler",
     "Decompiler": "decompiler",
     "alias_depyf": "_alias",
-    "compare": "comparison",
-    "debug": "capture.api",
+    "compare": "live.comparison",
+    "debug": "live.capturing",
     "decompile": "decompiler",
-    "explore": "explorer.notebook",
-    "install": "capture.api",
-    "prepare_debug": "capture.api",
-    "uninstall": "capture.api",
-    "verify": "_verification",
-    "why": "live",
+    "explore": "live.exploring",
+    "install": "live.capturing",
+    "prepare_debug": "live.capturing",
+    "uninstall": "live.capturing",
+    "verify": "decompiler.verification",
+    "why": "live.answers",
 }
 _SUBMODULES = ("decompiler", "explain", "optimization")
 

@@ -25,7 +25,7 @@ class TorchCompileWrapperWithCustomDispatcher:
     """
 
     def __init__(self, compiled_callable: Callable[..., Any], use_custom_dispatcher: bool = True) -> None:
-        from dynascope.capture.rewrites import Rewrites
+        from dynascope.capture.dynamo.rewrites import Rewrites
 
         forward = type(self).forward
         if forward is TorchCompileWrapperWithCustomDispatcher.forward or not hasattr(forward, "__code__"):

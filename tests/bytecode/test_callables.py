@@ -14,7 +14,8 @@ import pytest
 from bytecode.pyc_files import compiled
 
 import dynascope
-from dynascope import _source, decompiler
+from dynascope.decompiler import api as decompiler
+from dynascope.decompiler import source_maps
 
 SENTINEL = object()
 
@@ -136,7 +137,7 @@ def returning(value):
     ids=lambda value: type(value).__name__,
 )
 def test_constants_without_a_literal(value, comment):
-    for text in (dynascope.decompile(returning(value)), _source.render(returning(value)).text):
+    for text in (dynascope.decompile(returning(value)), source_maps.render(returning(value)).text):
         assert "return __co_consts[" in text and text.endswith(f" {comment}\n")
 
 
@@ -144,8 +145,8 @@ def test_capture_runs_no_repr_of_the_users():
     calls = []
     noisy = type("Noisy", (), {"__repr__": lambda self: calls.append(self) or "noisy"})()
     for value in (noisy, [noisy], functools.partial(len, noisy)):
-        _source.render(returning(value))
-        _source.listing(returning(value))
+        source_maps.render(returning(value))
+        source_maps.listing(returning(value))
     assert calls == []
 
 

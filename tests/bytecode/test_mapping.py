@@ -18,20 +18,20 @@ from bytecode.pyc_files import compiled, nested_code
 from decompiler import random_graphs
 from decompiler.assembler import Instruction, assemble
 
-from dynascope import _source
-from dynascope._verification import compare
-from dynascope.decompiler import read_code
+from dynascope.decompiler import source_maps
+from dynascope.decompiler.api import read_code
+from dynascope.decompiler.verification import compare
 
 FIRST_LINE = 300  # Far enough for a line table to need its long forms.
 
 
 def mapped(code):
-    return _source.map_onto_file(code, "mapped.py", FIRST_LINE)
+    return source_maps.map_onto_file(code, "mapped.py", FIRST_LINE)
 
 
 def steps(function, *args):
     """Each line at which a debugger would stop, with the locals that it could print there."""
-    lines, seen = _source.render(function.__code__).text.splitlines(), []
+    lines, seen = source_maps.render(function.__code__).text.splitlines(), []
     code = mapped(function.__code__)
 
     def trace(frame, event, value):
@@ -54,9 +54,11 @@ def test_library_code_keeps_its_instructions_and_takes_the_texts_lines():
             continue
         new = mapped(code)
         assert compare(read_code(code), read_code(new)).exact
-        assert _source.listing(new) == _source.listing(code)
+        assert source_maps.listing(new) == source_maps.listing(code)
         lines = {at: line for start, end, line in new.co_lines() for at in range(start, end, 2)}
-        for (at, line), (_, text) in zip(_source.render(code).lines, _source.listing(code), strict=True):
+        for (at, line), (_, text) in zip(
+            source_maps.render(code).lines, source_maps.listing(code), strict=True
+        ):
             assert lines[at] == FIRST_LINE - 1 + line or (lines[at] is None and text.startswith("JUMP"))
         assert (new.co_filename, new.co_firstlineno) == ("mapped.py", FIRST_LINE)
 
@@ -74,7 +76,7 @@ def test_stepping_follows_the_text():
     assert [line for line, _ in steps(function, [0, 5])] == expected
 
 
-@pytest.mark.parametrize("keeping", [contextlib.nullcontext, _source.keeping_temporaries])
+@pytest.mark.parametrize("keeping", [contextlib.nullcontext, source_maps.keeping_temporaries])
 def test_random_graphs_do_the_same(keeping):
     with_temporaries = 0
     for seed in range(300):
@@ -127,7 +129,7 @@ class Holder:
 
 def test_a_temporary_can_be_printed_from_the_next_line_on():
     holder = Holder()
-    with _source.keeping_temporaries():
+    with source_maps.keeping_temporaries():
         (assignment, before), (_, after), *_ = steps(leaving_a_value_on_the_stack(), holder)
     name = assignment.removesuffix(" = holder.made")
     assert name not in before and after[name] is holder.reference() and after["free"] == "free"
@@ -148,7 +150,7 @@ def test_a_method_that_waits_to_be_called_can_be_printed():
     ]
     function, given = FunctionType(assemble(items, template.__code__, ("append",)), {}), []
     steps(function, given, "plain")
-    with _source.keeping_temporaries():
+    with source_maps.keeping_temporaries():
         (assignment, _), (_, after), *_ = steps(function, given, "debugged")
     assert after[assignment.removesuffix(" = items.append")] == given.append
     assert given == ["plain", "debugged"]
@@ -171,7 +173,7 @@ def test_mapped_code_can_still_be_hashed_and_stored():
 
 
 def test_compiling_back_keeps_the_free_variables():
-    code = _source.compile_back(leaving_a_value_on_the_stack().__code__)
+    code = source_maps.compile_back(leaving_a_value_on_the_stack().__code__)
     assert code.co_freevars == ("free",) and "dropped" in [each.argval for each in dis.get_instructions(code)]
 
 
@@ -197,8 +199,8 @@ def test_every_name_in_dynamos_frames_can_be_printed(torch):
 
     def hook(original, code):
         filename = f"mapped_{len(texts)}.py"
-        texts[filename] = _source.render(code).text.splitlines()
-        return _source.map_onto_file(code, filename, 1)
+        texts[filename] = source_maps.render(code).text.splitlines()
+        return source_maps.map_onto_file(code, filename, 1)
 
     @torch.compiler.disable
     def stop(frame, event, value):
@@ -213,7 +215,7 @@ def test_every_name_in_dynamos_frames_can_be_printed(torch):
     torch._dynamo.eval_frame.skip_code(enter.__code__)
     programs = [value for name, value in vars(dynamo_programs).items() if name.startswith("program_")]
     previous = sys.gettrace()
-    with torch._dynamo.convert_frame.register_bytecode_hook(hook), _source.keeping_temporaries():
+    with torch._dynamo.convert_frame.register_bytecode_hook(hook), source_maps.keeping_temporaries():
         sys.settrace(enter)
         try:
             for program in programs[:8]:

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from bytecode.pyc_files import HEADER, compiled, nested_code, pyc, pyc_with_constant, word
 
-from dynascope import _core, _source
+from dynascope import _core
+from dynascope.decompiler import source_maps
 
 SOURCE = "def f(a, b=1.5):\n    'Text.'\n    assert a\n    return [a + b for b in (1, 2**70)]\n"
 
@@ -137,7 +138,7 @@ def test_instructions_agree_with_dis():
             if instruction.opname != "EXTENDED_ARG":
                 expected.append((start, instruction))
                 start = None
-        for (offset, text), (start, instruction) in zip(_source.listing(code), expected, strict=True):
+        for (offset, text), (start, instruction) in zip(source_maps.listing(code), expected, strict=True):
             assert (offset, text.split()[0]) == (start, instruction.opname)
             if instruction.opcode in dis.hasjrel + dis.hasjabs:
                 assert text.endswith(f" {instruction.argval})")

@@ -13,8 +13,8 @@ from bytecode.pyc_files import compiled, pyc, with_function
 from decompiler import random_programs
 
 import dynascope
-from dynascope._verification import compare
-from dynascope.decompiler import read_code
+from dynascope.decompiler.api import read_code
+from dynascope.decompiler.verification import compare
 
 WORLDS = range(4)
 

@@ -208,7 +208,7 @@ def test_code_that_cannot_be_decompiled_says_so_and_runs_untouched(torch, tmp_pa
     def refuse(code, **options):
         raise dynascope.DecompilationError(code.co_name, 0, "planted")
 
-    monkeypatch.setattr("dynascope._source.render", refuse)
+    monkeypatch.setattr("dynascope.decompiler.source_maps.render", refuse)
     with pytest.warns(RuntimeWarning, match="planted"), dynascope.prepare_debug(tmp_path):
         assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)) == 2
     text = (tmp_path / "__transformed_code_0_for_lambda.py").read_text()

@@ -2,7 +2,7 @@
 
 import logging
 
-from dynascope.capture import hooks
+from dynascope.torch_internals import patching
 
 
 class Base:
@@ -23,7 +23,10 @@ def append(text):
 
 
 def test_patches_can_end_out_of_order():
-    first, second = hooks.patch(Derived, "greet", append("1")), hooks.patch(Derived, "greet", append("2"))
+    first, second = (
+        patching.patch(Derived, "greet", append("1")),
+        patching.patch(Derived, "greet", append("2")),
+    )
     first.__enter__()
     second.__enter__()
     assert Derived().greet() == "hello12"
@@ -35,14 +38,14 @@ def test_patches_can_end_out_of_order():
 
 def test_a_static_method_stays_static():
     stored = vars(Base)["fixed"]
-    with hooks.patch(Base, "fixed", append("!")):
+    with patching.patch(Base, "fixed", append("!")):
         assert Base().fixed() == "fixed!"
     assert vars(Base)["fixed"] is stored
 
 
 def test_listening_shows_the_user_nothing_more(caplog):
     logger, heard = logging.getLogger("dynascope.test"), []
-    with hooks.listen(logger, lambda record: heard.append(record.getMessage()), logging.DEBUG):
+    with patching.listen(logger, lambda record: heard.append(record.getMessage()), logging.DEBUG):
         logger.debug("quiet")
         logger.warning("loud")
     logger.debug("late")

@@ -66,7 +66,7 @@ def test_one_that_dropped_what_capture_uses(future, tmp_path, monkeypatch):
 
 
 def test_a_python_from_the_future_still_gets_its_graphs_and_guards(future, tmp_path, monkeypatch):
-    monkeypatch.setattr("dynascope.decompiler.MAGIC_NUMBER", (3999).to_bytes(2, "little") + b"\r\n")
+    monkeypatch.setattr("dynascope.decompiler.api.MAGIC_NUMBER", (3999).to_bytes(2, "little") + b"\r\n")
     with pytest.warns(RuntimeWarning, match="3.10 to 3.15"), dynascope.prepare_debug(tmp_path):
         train(future)
     dump = load(tmp_path)

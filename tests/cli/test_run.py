@@ -71,7 +71,7 @@ def test_an_old_program_is_captured_and_keeps_its_streams_and_traceback(python, 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_an_interrupted_program_that_compiled_nothing(python, tmp_path):
-    script = "import dynascope.capture.graphs  # Is what first imports torch.\nraise KeyboardInterrupt"
+    script = "import dynascope.capture.fx.graphs  # Is what first imports torch.\nraise KeyboardInterrupt"
     result = python(*RUN, "-o", "out", "-m", "job", files={"job.py": script})
     assert result.returncode == -signal.SIGINT
     assert result.stderr.count("Traceback") == 1

@@ -11,9 +11,9 @@ from diagnosing.support import command, write_dump
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dynascope.analysis.terminal import show
 from dynascope.analysis.why_text import closing_summary
 from dynascope.recording import Location, model
+from dynascope.text.terminal import show
 
 QUESTIONS = [[], ["--all"], ["--json"], ["model.py:2"], ["model.py:3", "--json"], ["--max-breaks", "5"]]
 

@@ -1,6 +1,6 @@
 """Reading a wrapper of the kind that Inductor writes for an accelerator. It needs neither one, nor torch."""
 
-from dynascope.capture.inductor.wrapper import Wrapper
+from dynascope.parsers.wrapper import Wrapper
 
 TEXT = """\
 triton_poi_fused_sin_0 = async_compile.triton('triton_poi_fused_sin_0', '''

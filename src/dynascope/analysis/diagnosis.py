@@ -10,8 +10,8 @@ from dynascope.analysis.breaks import BreakGroup, group_breaks
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.places import Place, function_label
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
-from dynascope.analysis.terminal import counted
 from dynascope.recording import Dump
+from dynascope.text.terminal import counted
 
 T = TypeVar("T")
 

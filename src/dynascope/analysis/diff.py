@@ -13,8 +13,8 @@ from dynascope.analysis.graphs import without_device_index
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place, path_parts
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
-from dynascope.analysis.terminal import counted
 from dynascope.recording.model import Compilation, CompilerError, Function, Graph, Guard
+from dynascope.text.terminal import counted
 
 _IDENTITY = re.compile(r"___check_(obj|type)_id\(|___dict_version\(")
 _UNMARKED = re.compile(r"hasattr\(.*, '_dynamo_\w+'\) == False")

@@ -18,8 +18,8 @@ from dynascope.analysis.graphs import (
 )
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
-from dynascope.analysis.terminal import counted
 from dynascope.recording.model import Graph, Kernel, Node
+from dynascope.text.terminal import counted
 
 _LATER_STAGES = (
     ("forward", "forward", "the forward graph"),

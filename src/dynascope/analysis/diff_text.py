@@ -9,7 +9,8 @@ from itertools import groupby
 
 from dynascope.analysis.difference import Difference
 from dynascope.analysis.parts import name_ranks
-from dynascope.analysis.terminal import BLANK, Line, clip, heading, one_line, place_line
+from dynascope.analysis.places import place_line
+from dynascope.text.terminal import BLANK, Line, clip, heading, one_line
 
 _WIDTH = 150
 

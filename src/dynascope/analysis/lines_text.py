@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from dynascope.analysis.graphs import tally
 from dynascope.analysis.lines import GraphAnswer, KernelAnswer, LineAnswer, NodeAnswer
-from dynascope.analysis.places import Place
-from dynascope.analysis.terminal import BLANK, Line, clip, counted, heading, listed, place_line, place_piece
+from dynascope.analysis.places import Place, place_line, place_piece
+from dynascope.text.terminal import BLANK, Line, clip, counted, heading, listed
 
 
 def line_report(answer: LineAnswer, *, everything: bool = False) -> list[Line]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dynascope.recording import Dump, Location
+from dynascope.text.terminal import SOURCE_WIDTH, Line, clip
 
 _RESUME_NAME = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)*_at_(\d+)")
 
@@ -39,6 +40,14 @@ def plain_name(function: str) -> str:
 def function_label(function: str) -> str:
     match = _RESUME_NAME.fullmatch(function)
     return f"{match[1]} (after line {match[2]})" if match else function
+
+
+def place_piece(place: Place | None) -> tuple[str, str]:
+    return (clip(str(place), 200) if place else "(no line)", "cyan")
+
+
+def place_line(indent: str, place: Place) -> Line:
+    return [indent, place_piece(place), "  ", clip(place.source, SOURCE_WIDTH)]
 
 
 class Places:

@@ -13,11 +13,12 @@ from dynascope.analysis.breaks import BreakGroup
 from dynascope.analysis.diagnosis import HARMLESS_SKIPS, Diagnosis, Error, NumericFinding, Skip, diagnose
 from dynascope.analysis.diff_text import difference_lines
 from dynascope.analysis.parts import name_ranks
-from dynascope.analysis.places import Place
+from dynascope.analysis.places import Place, place_line, place_piece
 from dynascope.analysis.ranks import RankGroup
 from dynascope.analysis.recompiles import RecompileGroup
 from dynascope.analysis.remedies import short_guard
-from dynascope.analysis.terminal import (
+from dynascope.recording import DumpError, load_all
+from dynascope.text.terminal import (
     BLANK,
     SOURCE_WIDTH,
     Line,
@@ -27,11 +28,8 @@ from dynascope.analysis.terminal import (
     heading,
     listed,
     one_line,
-    place_line,
-    place_piece,
     plain,
 )
-from dynascope.recording import DumpError, load_all
 
 SCREEN = 60
 _INDENT = " " * 6

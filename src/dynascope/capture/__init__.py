@@ -1,1 +1,1 @@
-"""Watches torch.compile and fills a recording. The only package that touches torch's private names."""
+"""Watches torch.compile in a running program, and tells the builder what it sees."""

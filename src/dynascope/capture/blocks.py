@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dynascope.capture.closing import closing_message, compiled_count
-from dynascope.capture.folder import claim, find_rank
 from dynascope.capture.options import Options
+from dynascope.capture.ranks import find_rank
+from dynascope.recording.folder import claim
 
 if TYPE_CHECKING:
     from dynascope.capture.session import Session

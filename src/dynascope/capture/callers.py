@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from torch._dynamo import convert_frame, eval_frame
 
 import dynascope
-from dynascope.capture.names import RESUME_PREFIX
 from dynascope.capture.sources import TORCH_FOLDER, is_library
 from dynascope.recording import Location
+from dynascope.text.names import RESUME_PREFIX
 
 if TYPE_CHECKING:
     from dynascope.capture.session import Session

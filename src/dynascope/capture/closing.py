@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from typing import TYPE_CHECKING
 
-from dynascope.analysis.terminal import counted, listed
 from dynascope.recording.model import Recording
+from dynascope.text.terminal import counted, listed
 
 if TYPE_CHECKING:
     from dynascope.capture.session import Session

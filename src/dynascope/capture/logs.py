@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 from torch._logging._internal import log_registry
 
-from dynascope.capture.names import identifier
 from dynascope.capture.observer import Observer
+from dynascope.text.names import identifier
 
 # What TORCH_LOGS="+dynamo,+aot,+inductor" shows.
 _TREES = ("torch._dynamo.", "torch._functorch.", "torch._inductor.", "torch.fx.experimental.symbolic_shapes.")

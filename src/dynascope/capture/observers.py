@@ -1,20 +1,20 @@
 """Every observer, in the order in which a session calls them."""
 
 OBSERVERS = (
-    "dynascope.capture.frames:Frames",
-    "dynascope.capture.graphs:Graphs",
+    "dynascope.capture.dynamo.frames:Frames",
+    "dynascope.capture.fx.graphs:Graphs",
     "dynascope.capture.inductor.caches:FreshCompiles",
     "dynascope.capture.inductor.stages:InductorStages",
     "dynascope.capture.logs:DebugLogs",
-    "dynascope.capture.transformed:TransformedFiles",
-    "dynascope.capture.full_code:FullCode",
-    "dynascope.capture.earlier:EarlierFunctions",
-    "dynascope.capture.breaks:Breaks",
-    "dynascope.capture.recompiles:Recompiles",
+    "dynascope.capture.dynamo.transformed:TransformedFiles",
+    "dynascope.builder.full_code:FullCode",
+    "dynascope.capture.dynamo.earlier:EarlierFunctions",
+    "dynascope.capture.dynamo.breaks:Breaks",
+    "dynascope.capture.guards.recompiles:Recompiles",
     "dynascope.capture.timings:Timings",
-    "dynascope.capture.first_call:FirstCalls",
-    "dynascope.capture.numerics:Numerics",
-    "dynascope.capture.pauses:Pauses",
+    "dynascope.capture.fx.first_call:FirstCalls",
+    "dynascope.numerics.observer:Numerics",
+    "dynascope.capture.debugger.pauses:Pauses",
     "dynascope.capture.newer_torch:NewerTorch",
     "dynascope.capture.page:Page",  # Keep it last: it shows what the others have finished.
 )

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from filelock import FileLock
 
-from dynascope.capture.folder import LOCKS
 from dynascope.capture.observer import Observer
 from dynascope.explorer.report import write_page, write_report
 from dynascope.recording import Dump, DumpError, load_all
+from dynascope.recording.folder import LOCKS
 from dynascope.recording.writer import PAGE
 
 MOST_MERGED_RANKS = 8  # Reading more dumps than this would hold the job up.

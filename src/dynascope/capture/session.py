@@ -22,15 +22,16 @@ import torch
 from torch._guards import CompileContext
 
 from dynascope import __version__
-from dynascope.capture import blocks, hooks
-from dynascope.capture.folder import Claim
-from dynascope.capture.names import Shortener, identifier
+from dynascope.capture import blocks
 from dynascope.capture.observer import Observer, TraceEvent
 from dynascope.capture.observers import OBSERVERS
 from dynascope.capture.options import Options
 from dynascope.capture.sources import Sources
 from dynascope.recording import Recording, Writer
+from dynascope.recording.folder import Claim
 from dynascope.recording.model import Compilation, Fault, File, Function, Graph
+from dynascope.text.names import Shortener, identifier
+from dynascope.torch_internals import patching
 
 T = TypeVar("T")
 
@@ -78,7 +79,7 @@ class Session:
         self.options, self.recording.complete = options, False
         self._warned, self._started, self._saving_seconds = False, time.monotonic(), 0.0
         self.writer.save()
-        self.undo.enter_context(hooks.structured_trace(self._on_trace))
+        self.undo.enter_context(patching.structured_trace(self._on_trace))
         for entry in OBSERVERS:
             with self.attempt(f"loading {entry}"):
                 module, _, name = entry.partition(":")
@@ -129,7 +130,7 @@ class Session:
     def patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
         """Until the block ends, put `wrap(original)` in place of a function or method."""
         with self.attempt(f"hooking torch's {name}"):  # A later torch may not have it.
-            self.undo.enter_context(hooks.patch(owner, name, wrap, self.hears))
+            self.undo.enter_context(patching.patch(owner, name, wrap, self.hears))
 
     def listen(
         self,
@@ -145,7 +146,7 @@ class Session:
                 with self.lock, self.attempt(f"reading the log {heard.name}"):
                     callback(record)
 
-        self.undo.enter_context(hooks.listen(heard, guarded, level))
+        self.undo.enter_context(patching.listen(heard, guarded, level))
 
     def _on_trace(self, record: logging.LogRecord) -> None:
         metadata = getattr(record, "metadata", None)

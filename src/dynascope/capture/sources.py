@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from dynascope.capture.headers import try_compile
-from dynascope.capture.names import identifier
+from dynascope.builder.headers import try_compile
 from dynascope.recording.model import Location, SourceFile
+from dynascope.text.names import identifier
 
 if TYPE_CHECKING:
     from dynascope.capture.session import Session

@@ -7,8 +7,8 @@ import json
 import sys
 from collections.abc import Iterable
 
-from dynascope.analysis.terminal import clip, show
 from dynascope.recording.codec import encode
+from dynascope.text.terminal import clip, show
 
 TROUBLE = 2
 JSON_VERSION = 1

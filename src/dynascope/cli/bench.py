@@ -10,14 +10,15 @@ from importlib.util import find_spec
 
 from dynascope.analysis.diagnosis import problems
 from dynascope.analysis.parts import Part, as_parts
-from dynascope.analysis.terminal import BLANK, Line, clip, counted, heading, place_line, show
-from dynascope.capture.api import needs_torch
+from dynascope.analysis.places import place_line
 from dynascope.cli._answers import add_output_flags, print_json, trouble, warn
 from dynascope.cli._numbers import positive
 from dynascope.explorer.report import write_report
 from dynascope.numerics.text import short_time, spread
 from dynascope.recording import DumpError, Writer, load_all
 from dynascope.recording.model import FORMAT_VERSION, Benchmark
+from dynascope.text.terminal import BLANK, Line, clip, counted, heading, show
+from dynascope.torch_internals.presence import needs_torch
 
 _MOST_KERNELS = 8
 _MOST_LINES = 2
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         return trouble(args, problem)
     warn(args, [*problems([part]), *_cautions(part, len(parts))])
 
-    from dynascope.numerics.bench import GraphBench, Settings
+    from dynascope.profiling.bench import GraphBench, Settings
 
     settings = Settings(args.warmup, args.repeats, args.seconds, args.cpu_time)
     results: list[Benchmark] = []
@@ -109,7 +110,7 @@ def _cautions(part: Part, count: int) -> list[str]:
 
 
 def _save(part: Part, results: list[Benchmark], args: argparse.Namespace) -> list[Line]:
-    from dynascope.capture.folder import in_use
+    from dynascope.recording.folder import in_use
 
     recording, root = part.recording, part.dump.root
     try:

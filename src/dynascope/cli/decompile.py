@@ -14,13 +14,13 @@ from contextlib import suppress
 from operator import attrgetter
 
 from dynascope import _core
-from dynascope._pyc import BINARY, Input, find_inputs, read_pyc
 from dynascope.cli._numbers import positive
+from dynascope.decompiler.pyc import BINARY, Input, find_inputs, read_pyc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dynascope._interpreters import Interpreters
-    from dynascope._verification import Verdict
+    from dynascope.decompiler.interpreters import Interpreters
+    from dynascope.decompiler.verification import Verdict
 
 _THREAD_STACK = 64 << 20  # Some platforms give threads too little for deeply nested code.
 
@@ -82,7 +82,7 @@ def _core_count() -> int:
 
 
 def _start_interpreters(args: argparse.Namespace) -> Interpreters:
-    from dynascope._interpreters import InterpreterError, Interpreters
+    from dynascope.decompiler.interpreters import InterpreterError, Interpreters
 
     try:
         return Interpreters(args.python)
@@ -196,7 +196,7 @@ class _Batch:
 def _verify(
     interpreters: Interpreters, code: _core.Code, source: _core.Decompiled, outcome: _Outcome
 ) -> None:
-    from dynascope._verification import verify_with
+    from dynascope.decompiler.verification import verify_with
 
     if interpreters.has(code.version):
         outcome.verdicts = verify_with(interpreters, code, source).verdicts

@@ -11,9 +11,9 @@ from dynascope.analysis.diff import compare, merge
 from dynascope.analysis.diff_text import diff_report
 from dynascope.analysis.difference import Difference, pair_up
 from dynascope.analysis.parts import Part, as_parts, name_ranks
-from dynascope.analysis.terminal import Line, heading, show
 from dynascope.cli._answers import TROUBLE, add_output_flags, print_json, trouble, warn
 from dynascope.recording import DumpError, load, load_all
+from dynascope.text.terminal import Line, heading, show
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

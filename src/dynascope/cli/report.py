@@ -7,10 +7,10 @@ from pathlib import Path
 
 from dynascope.analysis.diagnosis import problems
 from dynascope.analysis.parts import as_parts
-from dynascope.analysis.terminal import show
 from dynascope.cli._answers import TROUBLE, warn
 from dynascope.explorer.report import root_of, title_of, write_copy, write_report
 from dynascope.recording import DumpError, load_all
+from dynascope.text.terminal import show
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dynascope._alias import alias_depyf
-from dynascope.capture.api import needs_torch, require_torch
 from dynascope.capture.options import BREAK_STAGES, Options
 from dynascope.cli import _program
 from dynascope.cli._numbers import positive
 from dynascope.cli._program import parse as parse
 from dynascope.cli._trigger import WhenCompilerLoads
+from dynascope.torch_internals.presence import needs_torch, require_torch
 
 if TYPE_CHECKING:
     from dynascope.capture.blocks import Block

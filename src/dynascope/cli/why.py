@@ -12,10 +12,10 @@ from dynascope.analysis.lines import QueryError, explain_kernel, explain_line
 from dynascope.analysis.lines_text import kernel_report, line_report
 from dynascope.analysis.parts import Part, as_parts
 from dynascope.analysis.ranks import group_ranks
-from dynascope.analysis.terminal import Line, counted, show
 from dynascope.analysis.why_text import offenders, report
 from dynascope.cli._answers import TROUBLE, add_output_flags, print_json, trouble, warn
 from dynascope.recording import DumpError, load, load_all
+from dynascope.text.terminal import Line, counted, show
 
 _LINE = re.compile(r"(.+?):([0-9]{1,9})(?::[0-9]+)?", re.DOTALL)
 

@@ -22,7 +22,7 @@ def aot_eager(gm: Any, example_inputs: Sequence[Any], **kwargs: Any) -> Callable
 
 
 def _compile_with(name: str, gm: Any, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:
-    from dynascope.capture.graphs import torch_backend
+    from dynascope.capture.fx.graphs import torch_backend
 
     compiled: Callable[..., Any] = torch_backend(name)(gm, inputs, **kwargs)
     return compiled

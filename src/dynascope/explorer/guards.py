@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from dynascope.analysis.spelling import spell
 from dynascope.recording.model import Guard
+from dynascope.text.spelling import spell
 
 _SHAPES, _SETTINGS = "Conditions on shapes", "Global settings"
 _VARIABLE = re.compile(r"([LG])\['[^']*'\]")

@@ -1,23 +1,18 @@
-"""`dynascope.explore`: an object that shows itself in a notebook, and prints as a tree elsewhere."""
+"""An object that shows itself in a notebook, and prints as a tree elsewhere."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
 from functools import cached_property
 from html import escape
-from typing import Any
 
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from dynascope.analysis.parts import as_parts
-from dynascope.analysis.terminal import inert
-from dynascope.explorer.outline import Item, dump_outline, live_outline
+from dynascope.explorer.outline import Item
 from dynascope.explorer.page import asset, render_page
-from dynascope.explorer.report import root_of, title_of
-from dynascope.recording import Dump, load_all
+from dynascope.recording import Dump
+from dynascope.text.terminal import inert
 
 MAX_COLOURED_CHARACTERS = 100_000  # Colouring makes text five times the size, and a notebook keeps it.
 MAX_PRINTED_LINES = 40  # Of each piece of code.
@@ -50,26 +45,6 @@ class View:
             '<div style="font-size:smaller;opacity:.7">If nothing shows above, trust this notebook, '
             "or open index.html in the dump.</div>"
         )
-
-
-def explore(target: Callable[..., Any] | str | os.PathLike[str]) -> View:
-    """Show what torch.compile made of a function or module, or the explorer of a dump's folder.
-
-    A function must have been called, but needs no capture. Nothing is compiled or run.
-    A folder needs no torch.
-    """
-    if isinstance(target, (str, os.PathLike)):
-        dumps = load_all(target)
-        return View(dump_outline(title_of(root_of(target)), as_parts(dumps)), dumps)
-    if not callable(target):
-        raise TypeError(f"expected a function, a module or a dump's folder, not {type(target).__name__}")
-    from dynascope.capture.api import require_torch
-
-    require_torch("Exploring a function")
-    from dynascope.capture.snapshot import snapshot
-
-    with snapshot(target) as taken:
-        return View(live_outline(taken))
 
 
 def _tree_lines(item: Item) -> list[str]:

@@ -5,17 +5,14 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from itertools import dropwhile, groupby
-from typing import TYPE_CHECKING
 
 from dynascope.analysis.parts import Part
 from dynascope.analysis.remedies import describe_failure, short_guard
-from dynascope.analysis.terminal import counted
 from dynascope.explorer.guards import GuardGroup, group_guards
 from dynascope.explorer.labels import function_labels, wraps_module
+from dynascope.recording import Dump
 from dynascope.recording.model import Compilation, Function, Graph, Guard
-
-if TYPE_CHECKING:
-    from dynascope.capture.snapshot import Snapshot
+from dynascope.text.terminal import counted
 
 MAX_DEPTH = 50  # Resume functions within resume functions. Deeper ones continue at the top of the tree.
 _NEEDS_CAPTURE = (
@@ -37,6 +34,16 @@ class Item:
     children: list[Item] = field(default_factory=list)
     open: bool = False  # Whether it starts unfolded in a notebook.
     minor: bool = False  # A terminal, where nothing unfolds, shows only its label.
+
+
+@dataclass
+class Snapshot:
+    """What torch still holds of one compiled function."""
+
+    name: str
+    function: Function
+    dump: Dump
+    resume_sources: dict[str, str]  # Decompiled, by the function's id.
 
 
 def live_outline(snapshot: Snapshot) -> Item:

@@ -16,13 +16,13 @@ from dynascope.analysis.diff_text import difference_lines
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.ranks import group_ranks
 from dynascope.analysis.remedies import break_cause, describe_failure
-from dynascope.analysis.terminal import plain
 from dynascope.analysis.why_text import EFFECTS, OBSTACLES, STAGE_NAMES
 from dynascope.explorer.guards import group_guards
 from dynascope.explorer.labels import describe_tensor, function_labels
 from dynascope.recording import Dump, Location
 from dynascope.recording.codec import encode
 from dynascope.recording.model import Node
+from dynascope.text.terminal import plain
 
 MAX_FILE_CHARACTERS = 16 * 2**20
 MAX_TOTAL_CHARACTERS = 192 * 2**20  # Browsers refuse strings of about 512 Mi characters.

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics import Incomparable
 from dynascope.numerics.code import Route, cursor
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens, Tensor
 
 Results = dict[str, Tensor]
 """What a run produced, by a name fit for a sentence: "output 0", "the gradient of x"."""

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from dynascope.capture import dispatch
-from dynascope.capture.fx_nodes import module_path
+from dynascope.capture.fx.nodes import module_path
+from dynascope.torch_internals import dispatch
 
 aten = torch.ops.aten
 Node = Any

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import torch
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import RandomState
 from dynascope.numerics.code import Node, cursor, site_of
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens, Tensor
 
 
 class Sampler(Protocol):

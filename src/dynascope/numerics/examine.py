@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Lens
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import Call, RandomState, Results, copy_all
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, interpret, site_of
@@ -21,6 +19,8 @@ from dynascope.numerics.nonfinite import Origin, find_origin
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.summary import worst_kind
 from dynascope.numerics.trace import Trace
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens
 
 WORDS = {"nan": "NaN", "inf": "an infinity"}
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics.call import Results
 from dynascope.numerics.lenses import Fill, Shake, Widen
 from dynascope.numerics.summary import dtype_name, position
+from dynascope.torch_internals.dispatch import Lens, Tensor
 
 SHAKES = 6
 

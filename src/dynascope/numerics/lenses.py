@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import widened
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens, Tensor
 
 UNINITIALISED = frozenset(
     ["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"]

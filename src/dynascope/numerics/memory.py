@@ -10,9 +10,9 @@ from typing import Any
 import psutil
 import torch
 
-from dynascope.capture import dispatch
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import extent
+from dynascope.torch_internals import dispatch
 
 _CGROUP = Path("/sys/fs/cgroup")
 

@@ -10,13 +10,13 @@ from typing import Any, Protocol
 
 import torch
 
-from dynascope.capture import dispatch
 from dynascope.numerics.call import Call, Results, copy_all
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors
 from dynascope.numerics.draws import Sampler, is_draw
 from dynascope.numerics.judge import Baseline, Mismatch
 from dynascope.numerics.lenses import UNINITIALISED, Fill
 from dynascope.numerics.reproducer import Reproducer
+from dynascope.torch_internals import dispatch
 
 
 class Compiler(Sampler, Protocol):

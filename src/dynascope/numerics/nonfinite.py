@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics.call import Results, copy_all
 from dynascope.numerics.code import Excerpt, Site, cursor
 from dynascope.numerics.lenses import UNINITIALISED, fresh_results, is_inexact
 from dynascope.numerics.summary import position
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens, Tensor
 
 MOST_SUSPECTS = 64
 _GIVEN = ("the graph's own inputs", Site())  # The source of an infinity that no operator of it made.

@@ -15,10 +15,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from dynascope.capture import dispatch
 from dynascope.numerics.call import copy_all
 from dynascope.numerics.code import Excerpt, Piece, is_loose_view
 from dynascope.numerics.judge import Mismatch
+from dynascope.torch_internals import dispatch
 
 Save = Callable[[str, "str | bytes"], str]
 """Writes a file beside the script, given the end of its name, and returns its whole name."""

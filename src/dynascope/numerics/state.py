@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics.call import RandomState, copy_all
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens, Tensor
 
 _STATEFUL = (
     torch.nn.Module,

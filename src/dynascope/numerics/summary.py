@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Tensor
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Tensor
 
 
 def dtype_name(dtype: Any) -> str:

@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from dynascope.analysis.terminal import clip, counted, inert, listed
 from dynascope.recording.model import Finding, NumericsCheck, Timing
+from dynascope.text.terminal import clip, counted, inert, listed
 
 _MOST_FINDINGS = 3
 _MOST_NOTES = 3

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from dynascope.capture import dispatch
-from dynascope.capture.dispatch import Lens, Tensor
 from dynascope.numerics.call import copy_all
 from dynascope.numerics.code import Excerpt, Node, Site, ancestors, cursor, needs
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens, Tensor
 
 Fingerprint = tuple[float, float, float]
 """Sums that stay the same when a tensor is laid out or shaped in another way."""

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from dynascope.capture import dispatch
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import Call, Modes, RandomState, copy_all
 from dynascope.numerics.code import Code, cursor
@@ -21,6 +20,7 @@ from dynascope.numerics.memory import Footprint, require_room
 from dynascope.numerics.narrow import Compiler
 from dynascope.numerics.summary import worst_kind
 from dynascope.recording.model import Finding, NumericsCheck
+from dynascope.torch_internals import dispatch
 
 Symptoms = set[tuple[int, str]]
 """Which results are not finite: the index, and `nan` or `inf`."""

@@ -11,10 +11,8 @@ from typing import Any
 import torch
 
 import dynascope
-from dynascope.capture import dispatch, fresh
-from dynascope.capture.dispatch import Lens
 from dynascope.capture.sources import TORCH_FOLDER
-from dynascope.numerics import Incomparable, timing
+from dynascope.numerics import Incomparable, fresh, timing
 from dynascope.numerics.call import RandomState, Results
 from dynascope.numerics.code import Code, Site, cursor
 from dynascope.numerics.discovery import Discovery
@@ -25,6 +23,8 @@ from dynascope.numerics.state import Arguments, State
 from dynascope.numerics.trace import Trace
 from dynascope.numerics.watch import Host
 from dynascope.recording.model import CallBenchmark
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens
 
 _NOT_THE_USERS = (TORCH_FOLDER, os.path.dirname(dynascope.__file__) + os.sep)
 _WARMUP, _REPEATS, _SECONDS = 2, 50, 2.0

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from dynascope._graphviz import escape
+from dynascope.builder.graphviz import escape
 from dynascope.capture.inductor.schedule import Schedule
 from dynascope.recording.model import Kernel
 

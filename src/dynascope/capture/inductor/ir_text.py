@@ -11,7 +11,7 @@ from sympy import Expr
 from torch._inductor import scheduler
 from torch._inductor.loop_body import LoopBodyBlock
 
-from dynascope.capture import hooks
+from dynascope.torch_internals import patching
 
 _FREES = re.compile(r";[^\n]*")
 
@@ -27,7 +27,7 @@ class IrPrinter:
         thread = threading.get_ident()
 
         def replaced(owner: Any, name: str, replacement: Any) -> Any:
-            return hooks.patch(owner, name, lambda _: replacement, lambda: threading.get_ident() == thread)
+            return patching.patch(owner, name, lambda _: replacement, lambda: threading.get_ident() == thread)
 
         with (
             # torch builds and executes a module for each loop body, only to read its source.

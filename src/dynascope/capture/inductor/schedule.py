@@ -15,7 +15,7 @@ from typing import Any
 from torch import Tensor
 from torch._inductor.virtualized import V
 
-from dynascope.capture.inductor.wrapper import COPY
+from dynascope.parsers.wrapper import COPY
 
 # Extern nodes that only unpack a result or compute with sizes.
 _NOT_CALLS = ("MultiOutput", "Assert", "Dynamic")

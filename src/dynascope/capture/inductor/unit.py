@@ -7,16 +7,16 @@ from collections import Counter, defaultdict, deque
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from dynascope import _graphviz
-from dynascope.capture.fx import write_printed_stage, write_stage
-from dynascope.capture.headers import as_comment, header, try_compile
+from dynascope.builder import graphviz
+from dynascope.builder.headers import as_comment, header, try_compile
+from dynascope.capture.debugger.stepping import relocate
+from dynascope.capture.fx.listing import write_printed_stage, write_stage
 from dynascope.capture.inductor import fusion, gdb, provenance, runnable
 from dynascope.capture.inductor.ir_text import IrPrinter
 from dynascope.capture.inductor.schedule import Schedule
-from dynascope.capture.inductor.wrapper import Definition, Wrapper
-from dynascope.capture.names import identifier
-from dynascope.capture.stepping import relocate
+from dynascope.parsers.wrapper import Definition, Wrapper
 from dynascope.recording.model import Graph, Kernel, Location, Stage
+from dynascope.text.names import identifier
 
 if TYPE_CHECKING:
     from dynascope.capture.session import Session
@@ -85,10 +85,10 @@ class Unit:
         provenance.link(self.session, self.graph, self._post_grad, kernels, calls)
         self._write_sources(wrapper, kernels)
         try:
-            (picture,) = _graphviz.render(
+            (picture,) = graphviz.render(
                 [fusion.describe(f"Fusion in {self._subject}", kernels, self.schedule)]
             )
-        except _graphviz.LayoutError as error:
+        except graphviz.LayoutError as error:
             self.graph.unseen.append(f"The picture of the {self.direction} graph's fusion: {error}.")
         else:
             self._write("fusion", "svg", picture)

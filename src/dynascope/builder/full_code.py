@@ -1,0 +1,148 @@
+"""Writes one file for each compiled function: its source, guards, transformed code and resume functions."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import re
+import textwrap
+import tokenize
+import warnings
+
+from dynascope.builder.headers import as_comment, comment, describe, header, try_compile
+from dynascope.capture.dynamo.transformed import Texts
+from dynascope.capture.observer import Observer
+from dynascope.capture.session import Session
+from dynascope.recording.model import Compilation, Function, Guard, Location
+from dynascope.text.names import identifier
+from dynascope.text.terminal import inert
+
+_LOOSER_THAN_AND = (ast.BoolOp, ast.IfExp, ast.Lambda, ast.NamedExpr, ast.Tuple)
+_TYPE_NOTE = re.compile(r"(.*\)), (type=.*)")
+
+
+class _GuardTexts(dict[str, str]):
+    """By compilation, since the file is written again for each new entry."""
+
+
+class FullCode(Observer):
+    def on_compiled(self, compilation: Compilation) -> None:
+        if compilation.transformed:
+            write_full_code(self.session, compilation)
+
+
+def write_full_code(session: Session, changed: Compilation) -> None:
+    functions = {function.id: function for function in session.recording.functions}
+    root, above = functions[changed.function], set()
+    while root.resume_of and root.id not in above:
+        above.add(root.id)
+        root = functions[root.resume_of]
+    family, sections = [root], []
+    for function in family:  # Grows as resume functions turn up.
+        entries = session.recording.entries(function.id)
+        sections.append(_section(session, function, entries))
+        called = dict.fromkeys(resume for entry in entries for resume in entry.resumes)
+        family += [functions[resume] for resume in called if functions[resume] not in family]
+    assert root.location
+    opening = header(
+        f"All that torch.compile made of {root.name}: for each cache entry, its guards and the code that "
+        "runs if they pass, and the same for each function that resumes after a graph break. In guards, "
+        "L holds the call's arguments, G the globals, and ... stands for an address.",
+        [Location(root.location.file, line) for line in range(root.location.line, root.last_line + 1)],
+        "none; this file is for reading. The __transformed_code_*.py files take them on every backend.",
+    )
+    name = root.full_code or f"full_code_for_{root.id}.py"
+    root.full_code = session.write(name, opening + "\n\n".join(sections), "full_code").path
+
+
+def _section(session: Session, function: Function, entries: list[Compilation]) -> str:
+    texts = session.shared(Texts)
+    if function.id in texts.resume_source:
+        names = ", ".join(texts.resume_names[function.id])
+        title = comment(f"==== {names}: resumes after a graph break. Before compiling, it reads:")
+        source = texts.resume_source[function.id]
+    else:
+        title = comment(f"==== {function.name}, as written:")
+        source = _user_source(function)
+    parts = [title + source]
+    if not entries:
+        return parts[0] + "\n\n" + comment("It has no cache entry: it was not reached, or it runs eagerly.")
+    dispatch = [
+        f"def __dispatch_for_{function.id}(L, G):",
+        "    # Dynamo tries the entry that it used last before the others.",
+    ]
+    for number, entry in enumerate(entries):
+        assert entry.transformed
+        guard, text = f"__guard_{number}_for_{function.id}", texts.transformed[entry.id]
+        parts.append(
+            comment(f"---- Cache entry {number} (compilation {entry.id})") + _guards(session, entry, guard)
+        )
+        parts.append(_pointers(session, entry) + text)
+        target = re.search(r"(?m)^ *def (__transformed_code_\w+)", text)
+        dispatch += [
+            f"    if {guard}(L, G):",
+            f"        return {target[1] if target else '__transformed_code'}(**L)",
+        ]
+    dispatch.append("    # No entry fits: Dynamo compiles another or, past its limit, runs the original.")
+    dispatch.append(f"    return {_callable_name(function)}(**L)\n")
+    return "\n\n".join([*parts, "\n".join(dispatch)])
+
+
+def _callable_name(function: Function) -> str:
+    name = identifier(function.name)
+    return name if try_compile(f"{name}()") else f"_{name}"
+
+
+def _user_source(function: Function) -> str:
+    assert function.location
+    lines = linecache.getlines(function.location.file)[function.location.line - 1 :]
+    if not lines:
+        return "# Its source is not available.\n"
+    try:
+        block = inspect.getblock(lines)
+    except (SyntaxError, tokenize.TokenError):
+        block = lines[: function.last_line - function.location.line + 1]
+    text = textwrap.dedent("".join(block)).rstrip() + "\n"
+    # A lambda's line, or a function that says `nonlocal`, means nothing out of its place.
+    whole = text.startswith(("def ", "async def ", "@")) and try_compile(text)
+    return text if whole else as_comment(text)
+
+
+def _pointers(session: Session, entry: Compilation) -> str:
+    assert entry.transformed
+    text = f"# This code on its own: {entry.transformed.file}\n" if entry.transformed.file else ""
+    for graph in filter(None, map(session.recording.graph, entry.graphs)):
+        text += f"# {graph.name} is a graph compiled by {inert(graph.backend)}; see {graph.name}.*\n"
+        shown = ("captured", "joint", "forward", "backward", "output_code")
+        text += "".join(f"#     {stage.file}\n" for stage in graph.stages if stage.kind in shown)
+    return text
+
+
+def _guards(session: Session, entry: Compilation, name: str) -> str:
+    texts = session.shared(_GuardTexts)
+    if entry.id not in texts:
+        lines, previous = [], None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for number, guard in enumerate(entry.guards):
+                if number == 0 or guard.location != previous:
+                    previous = guard.location
+                    lines.append(f"# {describe(previous) if previous else 'Not from any one line'}")
+                lines.append(("and " if number else "") + _condition(guard))
+        body = "".join(f"        {line}\n" for line in lines or ["True"])
+        texts[entry.id] = f"    return (\n{body}    )\n"
+    return f"def {name}(L, G):\n{texts[entry.id]}"
+
+
+def _condition(guard: Guard) -> str:
+    """The guard as an operand of `and`. What torch words in English stays a string."""
+    code, note = inert(guard.code), ""
+    if match := _TYPE_NOTE.fullmatch(code):
+        code, note = match[1], f"  # {match[2]}"
+    try:
+        tree = ast.parse(code, mode="eval")
+        compile(tree, "<guard>", "eval", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return f"holds({guard.code!r})"
+    return (f"({code})" if isinstance(tree.body, _LOOSER_THAN_AND) else code) + note

@@ -1,0 +1,65 @@
+"""The comments in dumped files, in which a user's text must stay a comment."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import textwrap
+import warnings
+from collections.abc import Iterable
+from types import CodeType
+
+from dynascope.recording.model import Location
+from dynascope.text.terminal import inert
+
+_WIDTH = 108
+_MOST_FILES = 6
+_MOST_RANGES = 12
+
+
+def comment(text: str) -> str:
+    wrapped = textwrap.wrap(inert(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "".join(f"# {line}\n" for line in wrapped)
+
+
+def describe(location: Location) -> str:
+    """A user's line for a comment: its place and its text."""
+    source = linecache.getline(location.file, location.line).strip()
+    place = f"{os.path.basename(location.file)}:{location.line}"
+    return inert(f"{place}: {source[:200]}" if source else place)
+
+
+def header(what: str, locations: Iterable[Location], breakpoints: str) -> str:
+    """The comment that opens a dumped file: what it is, where it came from, whether it takes breakpoints."""
+    lines: dict[str, set[int]] = {}
+    for location in locations:
+        lines.setdefault(location.file, set()).add(location.line)
+    origins = [f"# From {inert(file)}:{_ranges(numbers)}\n" for file, numbers in lines.items()]
+    if len(origins) > _MOST_FILES:
+        origins[_MOST_FILES - 1 :] = [f"# From {len(origins) - _MOST_FILES + 1} more files\n"]
+    # Python would take "coding:" in a file's first two lines for the name of its encoding.
+    opening = comment(what.replace("coding:", "coding :").replace("coding=", "coding ="))
+    opening += "#\n" if opening.count("\n") < 2 else ""
+    return "".join([opening, *origins, comment(f"Breakpoints: {breakpoints}"), "\n"])
+
+
+def _ranges(numbers: set[int]) -> str:
+    starts = sorted(n for n in numbers if n - 1 not in numbers)
+    ends = sorted(n for n in numbers if n + 1 not in numbers)
+    if len(starts) > _MOST_RANGES:
+        starts, ends = starts[:1], ends[-1:]
+    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
+
+
+def try_compile(text: str, filename: str = "<dump>") -> CodeType | None:
+    """`text` compiled, never run; None if it is not valid Python."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return compile(text, filename, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+
+def as_comment(text: str) -> str:
+    return "".join(f"# {inert(line.expandtabs())}".rstrip() + "\n" for line in text.splitlines())

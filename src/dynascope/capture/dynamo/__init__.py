@@ -1,0 +1,1 @@
+"""Dynamo's frames: their code, breaks and errors."""

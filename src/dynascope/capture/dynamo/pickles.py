@@ -1,0 +1,38 @@
+"""Writes a frame's code objects in the form that `dill.load` opens."""
+
+from __future__ import annotations
+
+from types import CodeType
+from typing import Any
+
+import torch
+
+from dynascope.capture.observer import Frame
+from dynascope.capture.session import Session
+from dynascope.decompiler import source_maps
+
+
+def write_bytecode(session: Session, frame: Frame, beside: str) -> None:
+    import dill
+
+    def write(suffix: str, code: CodeType) -> None:
+        content = dill.dumps(_picklable(code))
+        session.write(f"{beside}.{suffix}", content, "bytecode", compilation=frame.compilation)
+
+    with session.attempt("pickling bytecode"):
+        write("original_bytecode", frame.original)
+        write("transformed_bytecode", frame.code)
+        if frame.compilation.transformed and not frame.compilation.transformed.error:
+            write("decompiled_and_compiled_back_bytecode", source_maps.compile_back(frame.code))
+
+
+def _picklable(constant: Any) -> Any:
+    """Dynamo's constants include live objects, even a module's globals. Those become a description."""
+    if isinstance(constant, CodeType):
+        return constant.replace(co_consts=tuple(_picklable(item) for item in constant.co_consts))
+    if type(constant) in (tuple, frozenset):
+        return type(constant)(_picklable(item) for item in constant)
+    literal = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
+    if type(constant) in (*literal, torch.device, torch.dtype, torch.Size):
+        return constant
+    return f"<{type(constant).__name__} object, not saved>"

@@ -1,0 +1,1 @@
+"""FX graphs, from Dynamo's to AOTAutograd's."""

@@ -1,0 +1,1 @@
+"""Cache entries' guards, and why they reject a call."""

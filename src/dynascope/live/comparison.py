@@ -1,0 +1,120 @@
+"""`dynascope.compare`. Importing this module does not import torch."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dynascope.capture.options import Options
+from dynascope.numerics import Incomparable
+from dynascope.numerics.text import short_time, spread, summary_lines
+from dynascope.recording.model import CallBenchmark, Finding, NumericsCheck, Timing
+from dynascope.text.terminal import inert
+from dynascope.torch_internals.presence import require_torch
+
+if TYPE_CHECKING:
+    from dynascope.capture.session import Session
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """What `compare` found. It prints as a short report."""
+
+    findings: list[Finding]
+    checks: list[NumericsCheck]
+    directory: Path
+    _timings: CallBenchmark
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no finding, and everything could be compared."""
+        return bool(self.checks) and not self.findings and all(check.compared for check in self.checks)
+
+    @property
+    def eager(self) -> Timing | None:
+        return self._timings.eager
+
+    @property
+    def compiled(self) -> Timing | None:
+        return self._timings.compiled
+
+    @property
+    def speedup(self) -> float | None:
+        return self._timings.speedup
+
+    @property
+    def guard_seconds(self) -> float | None:
+        return self._timings.guard_seconds
+
+    def __repr__(self) -> str:
+        lines = summary_lines(self.findings, self.checks, self.directory)
+        lines = (
+            lines if self.findings or self.checks else ["Numerics: torch.compile made no graph of this call"]
+        )
+        if self.eager and self.compiled and self.speedup:
+            lines.append(
+                f"Speed-up {self.speedup:.2f}x: eager {spread(self.eager)}, compiled {spread(self.compiled)}"
+            )
+        if self.compiled and self.guard_seconds is not None:
+            share = self.guard_seconds / self.compiled.median
+            lines.append(f"Guards take {short_time(self.guard_seconds)} of each compiled call ({share:.1%})")
+        return "\n".join([*lines, inert(f"The dump is in {self.directory}")])
+
+
+def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
+    """Hold `fn(*args, **kwargs)` compiled against eager, forward and backward, and time both.
+
+    `fn` is a function or module, compiled or not. It is called many times, on copies of the arguments.
+    Tensors that it changes, gradients and the random state are put back; other side effects are not.
+    """
+    if not callable(fn):
+        raise TypeError(f"expected a function or nn.Module, not {type(fn).__name__}")
+    require_torch("dynascope.compare")
+    from dynascope.numerics import fresh
+    from dynascope.numerics.judge import Baseline
+    from dynascope.numerics.observer import Numerics
+    from dynascope.numerics.whole_call import WholeCall
+
+    function, context = fresh.uncompiled(fn)
+    name = getattr(function, "__qualname__", type(function).__name__)
+    call = WholeCall(function, args, kwargs)
+    baseline = Baseline(call.eager)  # First, so that a call that cannot work fails plainly.
+    with fresh.compiled_afresh(function, context) as compiled, _session() as session:
+        recording = session.recording
+        before = len(recording.findings), len(recording.checks)
+        observer = next(each for each in session.observers if isinstance(each, Numerics))
+        with ExitStack() as stack:
+            host = observer.host or stack.enter_context(observer.checking())
+            call.exercise(compiled)
+            whole = NumericsCheck("", calls=1)
+            try:
+                if found := call.captured(compiled, host, baseline):
+                    observer.report(found, whole, 1)
+            except Incomparable as reason:
+                whole.notes.append(f"{name} was not compared with its captured graphs: {reason}")
+                recording.checks.append(whole)
+            stack.close()
+            with host.paused():
+                timings = call.time(compiled, name)
+        recording.call_benchmarks.append(timings)
+        session.save()
+    return Comparison(recording.findings[before[0] :], recording.checks[before[1] :], session.root, timings)
+
+
+@contextmanager
+def _session() -> Iterator[Session]:
+    """That of the enclosing `prepare_debug`, or else a new one in a temporary folder."""
+    from dynascope.capture import blocks
+
+    if sessions := blocks.listeners():
+        yield sessions[-1]
+        return
+    block = blocks.open_block(Path(tempfile.mkdtemp(prefix="dynascope_compare_")), Options())
+    try:
+        yield block.session
+    finally:
+        blocks.close_block(block, quiet=True)

@@ -1,0 +1,1 @@
+"""Parsers of torch's text, for live capture and logs alike. Nothing here imports torch."""

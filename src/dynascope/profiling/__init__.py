@@ -1,0 +1,1 @@
+"""Times a dump's graphs and kernels."""

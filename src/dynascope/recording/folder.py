@@ -1,0 +1,107 @@
+"""Decides which part of a dump folder is this process's, and clears out what an earlier run left."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from dynascope.recording import DumpError, Recording, Writer, load
+from dynascope.recording.ledger import LEDGER
+from dynascope.recording.loader import PART
+
+LOCKS = ".dynascope-locks"
+_CLAIM_SECONDS = 120
+
+
+@dataclass
+class Claim:
+    """A folder that no other process writes to while this one lives: its breakpoints point there."""
+
+    root: Path
+    lock: BaseFileLock | None
+
+
+def claim(folder: Path, rank: int | None, world_size: int | None) -> Claim:
+    """Take `folder`, or `rank_<N>` in it, or `process_<n>` in that if a live process has it."""
+    (folder / LOCKS).mkdir(parents=True, exist_ok=True)
+    home = Path() if rank is None else Path(f"rank_{rank}")
+    turn = _lock(folder / LOCKS / "claim", _CLAIM_SECONDS)
+    try:
+        _sweep(folder, home, world_size or 0)
+        others = (home / f"process_{number}" for number in itertools.count(1))
+        # Within one run, a process that has already ended keeps its dump.
+        for part in itertools.chain([home], (p for p in others if not os.path.lexists(folder / p))):
+            with suppress(Timeout):
+                lock = _lock(_lock_path(folder, part), 0)
+                break
+        (folder / part).mkdir(parents=True, exist_ok=True)
+        _clear(folder / part)
+        return Claim(folder / part, lock)
+    finally:
+        if turn:
+            turn.release()
+
+
+def _lock(path: Path, seconds: float) -> BaseFileLock | None:
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(timeout=seconds, poll_interval=0.01)
+    except NotImplementedError:  # A file system without locks still gets its dump.
+        return None
+    return lock
+
+
+def _lock_path(folder: Path, part: Path) -> Path:
+    return folder / LOCKS / ".".join(["dump", *part.parts])
+
+
+def _is_live(folder: Path, part: Path) -> bool:
+    try:
+        if lock := _lock(_lock_path(folder, part), 0):
+            lock.release()
+    except Timeout:
+        return True
+    return False
+
+
+def in_use(root: Path) -> bool:
+    """Whether a live process has this dump, and may write its manifest again."""
+    folder = root.resolve()
+    while not (folder / LOCKS).is_dir() and PART.fullmatch(folder.name):
+        folder = folder.parent
+    return (folder / LOCKS).is_dir() and _is_live(folder, root.resolve().relative_to(folder))
+
+
+def _sweep(folder: Path, home: Path, world_size: int) -> None:
+    """Remove the parts of an earlier run that this run will not replace."""
+    ours = {f"rank_{rank}" for rank in range(world_size)} - {home.name}
+    stale = _parts(folder, Path(), ours)
+    if any(_is_live(folder, part) for part in stale):
+        return  # Not an earlier run, then.
+    for part in reversed(stale):
+        _clear(folder / part)
+        if part.parts:
+            with suppress(OSError):
+                (folder / part).rmdir()
+
+
+def _parts(folder: Path, part: Path, excluded: set[str]) -> list[Path]:
+    found = [part] if (folder / part / LEDGER).exists() or _lock_path(folder, part).exists() else []
+    for name in sorted(set(os.listdir(folder / part)) - excluded):
+        child = folder / part / name
+        if PART.fullmatch(name) and child.is_dir() and not child.is_symlink():
+            found += _parts(folder, part / name, set())
+    return found
+
+
+def _clear(root: Path) -> None:
+    earlier = Recording()
+    if not (root / LEDGER).exists():
+        with suppress(DumpError):
+            earlier = load(root, details=False).recording
+    Writer(root, earlier).clear()

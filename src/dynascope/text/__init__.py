@@ -1,0 +1,1 @@
+"""Wording, names and terminal output."""

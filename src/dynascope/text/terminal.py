@@ -1,0 +1,74 @@
+"""Lines for a terminal. Whatever came from a dump or a program is shown as text, never obeyed."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+Line = Sequence[str | tuple[str, str]]
+"""Pieces of text, each plain or with a Rich style."""
+
+BLANK: Line = ()
+SOURCE_WIDTH = 100
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def inert(text: str) -> str:
+    """`text` with control characters, line ends and direction marks spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c == "\t" else ascii(c)[1:-1] for c in text)
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def one_line(message: str, width: int) -> str:
+    """A message of torch's, which may be coloured and run over many lines, in brief."""
+    return clip(" ".join(_ESCAPE_SEQUENCE.sub("", message[: 20 * width]).split()), width)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def heading(text: str) -> Line:
+    return [(text, "bold")]
+
+
+def plain(lines: Iterable[Line]) -> str:
+    return "\n".join("".join(text for text, _ in _pieces(line)).rstrip() for line in lines)
+
+
+def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+
+    def encodable(text: str) -> str:
+        return text.encode(encoding, "backslashreplace").decode(encoding)
+
+    if not stream.isatty():
+        print(encodable(plain(lines)), file=stream)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(file=stream, soft_wrap=True)
+    for line in lines:
+        console.print(Text.assemble(*((encodable(text), style) for text, style in _pieces(line))))
+
+
+def _pieces(line: Line) -> list[tuple[str, str]]:
+    return [(inert(piece), "") if isinstance(piece, str) else (inert(piece[0]), piece[1]) for piece in line]

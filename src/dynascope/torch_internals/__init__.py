@@ -1,0 +1,1 @@
+"""The private parts of torch that dynascope stands on, and the means of hooking them."""
