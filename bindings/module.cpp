@@ -7,6 +7,7 @@
 #include "bytecode/builder.h"
 #include "bytecode/listing.h"
 #include "bytecode/marshal.h"
+#include "debug/passes.h"
 #include "decompile.h"
 #include "live_code.h"
 #include "stepping/remap.h"
@@ -128,6 +129,14 @@ void bind_decompiler(nb::module_& module) {
         },
         "code"_a, "name"_a = "", "defaults"_a = nb::tuple(), "keyword_defaults"_a = nb::tuple(),
         "renamed_globals"_a = nb::tuple(), WithoutGil());
+    module.attr("PASSES") = std::vector<std::string>(pass_names().begin(), pass_names().end());
+    module.def(
+        "trace",
+        [](const OwnedCode& owned, std::vector<std::string> print_after) {
+            return decompile(*owned.code, {.print_after = std::move(print_after), .checks_passes = true})
+                .trace;
+        },
+        "code"_a, "print_after"_a, WithoutGil());
     module.def("verify", &verdicts, "original"_a, "rebuilt"_a.none());
 }
 

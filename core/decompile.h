@@ -14,10 +14,12 @@ namespace dynascope {
 using TextPairs = std::vector<std::pair<std::string, std::string>>;
 
 struct Options {
-    std::string name;                   // of the outermost `def`, if not the code's own
-    std::vector<std::string> defaults;  // the source of its positional defaults
-    TextPairs keyword_defaults;         // name and source
-    TextPairs renamed_globals;          // real name and printed name
+    std::string name;                      // of the outermost `def`, if not the code's own
+    std::vector<std::string> defaults;     // the source of its positional defaults
+    TextPairs keyword_defaults;            // name and source
+    TextPairs renamed_globals;             // real name and printed name
+    std::vector<std::string> print_after;  // the passes whose results go into `Decompiled::trace`
+    bool checks_passes = false;            // throws BrokenInvariant, as debug and fuzzing builds always do
 };
 
 // A function, class or module whose body could not be decompiled. It is printed as a body that raises.
@@ -41,6 +43,7 @@ struct Decompiled {
     std::vector<LineMark> marks;  // for the statements of the outermost code alone
     std::vector<Temporary> temporaries;
     std::vector<Failure> failures;
+    std::string trace;
 };
 
 // A function's code gives one `def`, a class body's a `class`, and a module's a module.

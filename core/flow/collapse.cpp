@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "bytecode/versions.h"
 #include "flow/callees.h"
 #include "flow/comprehensions.h"
 #include "flow/runs.h"
@@ -46,10 +47,7 @@ class Collapser {
     }
 
   private:
-    // 3.12 and 3.13 test a value again where the others thread the jump.
-    [[nodiscard]] bool threads_values() const {
-        return graph_.code->version < 12 || graph_.code->version > 13;
-    }
+    [[nodiscard]] bool threads_values() const { return python::threads_tested_values(graph_.code->version); }
 
     // Joined tests are only right within an expression. A temporary that held their value would be tested
     // again.

@@ -1,5 +1,7 @@
 #include "flow/graph.h"
 
+#include "bytecode/versions.h"
+
 namespace dynascope {
 
 NodeId Graph::insert_after(NodeId id, Op op, std::uint8_t flag) {
@@ -43,8 +45,8 @@ NodeId Graph::follower(NodeId id, Op op, std::int32_t arg) const {
 
 NodeId Graph::annotation_number(NodeId id) const {
     const Node& node = (*this)[id];
-    if (code->version < 14 || code->has(code_flag::kOptimized) || node.op != Op::Load ||
-        name(node) != "__conditional_annotations__")
+    if (!python::defers_annotations(code->version) || code->has(code_flag::kOptimized) ||
+        node.op != Op::Load || name(node) != "__conditional_annotations__")
         return kNoNode;
     const NodeId number = follower(id, Op::Constant);
     const NodeId add = follower(number, Op::SetAdd, 1);

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "bytecode/versions.h"
+
 namespace dynascope {
 
 bool ExpressionRun::advance() {
@@ -36,7 +38,7 @@ NodeId test_at(const Graph& graph, NodeId start, bool may_join) {
 }
 
 NodeId overwriting_store(const Graph& graph, NodeId pop) {
-    if (graph.code->version < 13) return kNoNode;
+    if (!python::pops_overwritten_stores(graph.code->version)) return kNoNode;
     NodeId id = pop;
     while (id != kNoNode && graph[id].op == Op::Pop) id = graph.follower(id);
     return id != kNoNode && graph[id].op == Op::Store && graph[id].scope() == Scope::Local ? id : kNoNode;
@@ -53,7 +55,8 @@ NodeId parallel_end(const Graph& graph, NodeId start, std::size_t count) {
     std::array<std::int32_t, 3> stored{-1, -1, -1};
     for (std::size_t i = 0; i < count; ++i) {
         if (i > 0) end = graph.follower(end);
-        if (i > 0 && end != kNoNode && graph[end].op == Op::Pop && graph.code->version >= 13)
+        if (i > 0 && end != kNoNode && graph[end].op == Op::Pop &&
+            python::pops_overwritten_stores(graph.code->version))
             continue;  // overwritten
         if (end == kNoNode || graph[end].op != Op::Store || graph[end].scope() != Scope::Local ||
             std::ranges::count(stored, graph[end].arg) > 0) {
@@ -61,7 +64,7 @@ NodeId parallel_end(const Graph& graph, NodeId start, std::size_t count) {
         }
         stored.at(i) = graph[end].arg;
     }
-    return graph.code->version >= 11 ? end : kNoNode;
+    return python::absorbs_swaps_into_stores(graph.code->version) ? end : kNoNode;
 }
 
 NodeId target_end(const Graph& graph, NodeId start, int nesting) {

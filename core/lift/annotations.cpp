@@ -1,4 +1,5 @@
 // Lifts annotations: evaluated at once up to 3.13, held in an `__annotate__` function from 3.14.
+#include "bytecode/versions.h"
 #include "flow/runs.h"
 #include "lift/annotation_copies.h"
 #include "lift/lifter.h"
@@ -71,7 +72,8 @@ class Restorer {
             return false;
         }
         Expr* annotation = as_written(unit_, statement->items[0]);
-        const bool is_evaluated = unit_.code.version < 14 || unit_.code.has(code_flag::kFutureAnnotations);
+        const bool is_evaluated =
+            !python::defers_annotations(unit_.code.version) || unit_.code.has(code_flag::kFutureAnnotations);
         if (annotation == nullptr || !is_evaluated) return false;
         add(block, place->items[1]->constant->text, annotation, statement->offset);
         return true;
@@ -82,7 +84,7 @@ class Restorer {
         const auto is_dropped = [](const Stmt* each) { return each->kind == StmtKind::Expression; };
         if (block.size() < 2 || !is_dropped(statement) || !std::ranges::all_of(block.last(2), is_dropped) ||
             block.back()->items[0]->kind != ExprKind::Constant ||
-            unit_.code.has(code_flag::kFutureAnnotations) || unit_.code.version >= 14) {
+            unit_.code.has(code_flag::kFutureAnnotations) || python::defers_annotations(unit_.code.version)) {
             return false;
         }
         Expr* place =
@@ -185,7 +187,8 @@ std::vector<DeferredAnnotation> Lifter::read_annotations(const Expr* closure) {
 
 // Lazily evaluated code starts with `if format > 2: raise NotImplementedError`.
 NodeId Lifter::after_format_check() const {
-    if (unit_.code.version < 14 || unit_.code.positional_only_count != 1 || unit_.code.name == "<lambda>")
+    if (!python::defers_annotations(unit_.code.version) || unit_.code.positional_only_count != 1 ||
+        unit_.code.name == "<lambda>")
         return graph_.entry;
     const NodeId branch = test_at(graph_, graph_.entry);
     return branch != kNoNode && graph_[graph_[branch].next.to].op == Op::Builtin ? graph_[branch].jump.to

@@ -1,6 +1,7 @@
 // Lifts functions, lambdas, classes and type parameters.
 #include <bit>
 
+#include "bytecode/versions.h"
 #include "lift/lifter.h"
 
 namespace dynascope {
@@ -186,7 +187,8 @@ NodeId Lifter::define(NodeId id) {
     }
     if (graph_[store].op != Op::Store || decorators >= depth()) return kNoNode;
     const std::string_view stored = graph_.name(graph_[store]);
-    if (name == "__annotate__" && top->kind == ExprKind::Closure && unit_.code.version >= 14 &&
+    if (name == "__annotate__" && top->kind == ExprKind::Closure &&
+        python::defers_annotations(unit_.code.version) &&
         stored == (unit_.kind == UnitKind::Class ? "__annotate_func__" : name) &&
         unit_.kind != UnitKind::Function && starts_with_format_check(code_of(top)) && decorators == 0) {
         unit_.annotations = read_annotations(take());
@@ -321,7 +323,7 @@ Expr* Lifter::rebuilt_function(const Expr* closure) {
 
 // The two kinds of defaults are swapped before they become the arguments of a generic function's scope.
 bool Lifter::precedes_generic(NodeId id) const {
-    if (unit_.code.version < 12) return false;
+    if (!python::has_type_parameters(unit_.code.version)) return false;
     NodeId at = graph_.follower(id);
     while (at != kNoNode && (graph_[at].op == Op::LoadCell || graph_[at].op == Op::BuildTuple))
         at = graph_.follower(at);

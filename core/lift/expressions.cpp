@@ -1,4 +1,5 @@
 // Lifts the operations that compute a value.
+#include "bytecode/versions.h"
 #include "lift/lifter.h"
 
 namespace dynascope {
@@ -71,7 +72,8 @@ NodeId Lifter::compute(NodeId id) {
         case Op::Binary:
             yield(build_.adopt(ExprKind::Binary, pop(2)));
             peek()->op = node.flag;
-            if (unit_.code.version >= 11 && !is_dynamo_ && would_become_fstring(peek())) {
+            if (python::turns_percent_into_fstring(unit_.code.version) && !is_dynamo_ &&
+                would_become_fstring(peek())) {
                 peek()->items[0] = build_.expr(ExprKind::FString, {peek()->items[0]});
             }
             break;
@@ -160,7 +162,7 @@ NodeId Lifter::load(NodeId id) {
         push(arguments_[static_cast<std::size_t>(node.arg)]);
         return id;
     }
-    if (unit_.code.version >= 14 && unit_.kind != UnitKind::Function) {
+    if (python::defers_annotations(unit_.code.version) && unit_.kind != UnitKind::Function) {
         if (const NodeId last = conditional_annotation(id); last != kNoNode) return last;
     }
     yield(unit_.variable(node, use::kRead));

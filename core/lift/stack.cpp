@@ -1,6 +1,7 @@
 // The lifter's stack: pending values, settling them, and making them fit to print.
 #include <unordered_map>
 
+#include "bytecode/versions.h"
 #include "lift/lifter.h"
 
 namespace dynascope {
@@ -179,15 +180,17 @@ void Lifter::locate(const Expr* temporary, NodeId producer, std::uint32_t depth)
     const Instruction& instruction = graph_.instruction(node.instruction);
     const auto after = static_cast<std::size_t>(node.instruction) + 1;
     const Version version = unit_.code.version;
-    const bool is_method =
-        instruction.opcode == Opcode::LOAD_METHOD || instruction.opcode == Opcode::LOAD_SUPER_ATTR ||
-        (instruction.opcode == Opcode::LOAD_ATTR && version >= 12 && (instruction.arg & 1) != 0);
+    const bool is_method = instruction.opcode == Opcode::LOAD_METHOD ||
+                           instruction.opcode == Opcode::LOAD_SUPER_ATTR ||
+                           (instruction.opcode == Opcode::LOAD_ATTR &&
+                            python::load_attr_loads_methods(version) && (instruction.arg & 1) != 0);
     const bool is_plain = (node.op < Op::Accumulator && node.op != Op::Compare) || node.op == Op::InPlace ||
                           node.op == Op::Unpack || node.op == Op::UnpackStarred ||
                           (node.op == Op::Compare && instruction.target == kNoInstruction);
     if (is_method) unit_.temporary_sites.push_back({temporary->node, instruction.offset, 0});
     if (is_method || !is_plain || after >= graph_.instructions.size()) return;
-    if (instruction.opcode == Opcode::LOAD_GLOBAL && version >= 13) depth += instruction.arg & 1;
+    if (instruction.opcode == Opcode::LOAD_GLOBAL && python::pushes_null_after_callee(version))
+        depth += instruction.arg & 1;
     if (node.op == Op::Load && graph_[node.next.to].instruction == node.instruction) ++depth;
     unit_.temporary_sites.push_back({temporary->node, graph_.instructions[after].offset, depth});
 }

@@ -1,4 +1,5 @@
 // Lifts simple statements: assignments in all their forms, deletions, and values that are dropped.
+#include "bytecode/versions.h"
 #include "flow/runs.h"
 #include "lift/lifter.h"
 
@@ -163,7 +164,8 @@ Expr* Lifter::parallel_targets(NodeId start, std::size_t count, NodeId& last) {
 NodeId Lifter::unpack(NodeId id) {
     if (target_end(graph_, id) != kNoNode) return assign(id);
     const Node& node = graph_[id];
-    if (node.is(Op::Unpack, 1) && !is_dynamo_ && unit_.code.version >= 11) {  // perhaps the annotation `*Ts`
+    if (node.is(Op::Unpack, 1) && !is_dynamo_ && python::has_starred_indexes(unit_.code.version)) {
+        // perhaps the annotation `*Ts`
         yield(build_.expr(ExprKind::OnlyItem, {pop()}));
         return id;
     }

@@ -1,6 +1,8 @@
 // Spells the names of one code object, and declares them as the original scope had them.
 #include "lift/unit.h"
 
+#include "bytecode/versions.h"
+
 namespace dynascope {
 namespace {
 
@@ -25,7 +27,7 @@ Unit::Unit(Job& job, const Code& code, UnitKind kind, Unit* parent, std::int32_t
       global_spellings_(job.scratch.array<Spelling>(code.names.size())) {
     job.spend(code.instructions.size() / 2);
     instructions = decode(code, job.scratch);
-    if (code.version < 12) return;
+    if (!python::inlines_comprehensions(code.version)) return;
     for (const Instruction& instruction : instructions) {
         if (instruction.opcode == Opcode::LOAD_FAST_AND_CLEAR && instruction.arg < variable_uses_.size()) {
             variable_uses_[instruction.arg] |= use::kHidden;

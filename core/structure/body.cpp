@@ -1,4 +1,6 @@
 // Runs the passes over one code object, from the exact tier down to the most general.
+#include "bytecode/versions.h"
+#include "debug/passes.h"
 #include "flow/collapse.h"
 #include "flow/lower.h"
 #include "lift/temporaries.h"
@@ -13,17 +15,24 @@ enum class Tier : std::uint8_t { Structured, Dispatched, DispatchedRaw };
 Graph prepare(Unit& unit, Tier tier) {
     Graph graph = lower(unit.code, unit.instructions, unit.kind == UnitKind::Expression, unit.job.arena,
                         unit.job.scratch);
+    after_pass(unit, "lower", graph);
     if (graph.is_straight) return graph;
     // A frame that Dynamo rewrote has no copies, and a debugger must find each of its instructions in the
     // text.
     const Twins twins = unit.job.is_rewritten && unit.parent == nullptr ? Twins() : Twins(graph);
     if (tier == Tier::Structured) {
         merge_copies(graph, twins);
+        after_pass(unit, "merge-copies", graph);
         fold_finally(graph, twins);
+        after_pass(unit, "fold-finally", graph);
         merge_cleanups(graph);
+        after_pass(unit, "merge-cleanups", graph);
     }
     find_patterns(unit, graph);
-    if (tier != Tier::DispatchedRaw) collapse(graph, twins);
+    after_pass(unit, "find-patterns", graph);
+    if (tier == Tier::DispatchedRaw) return graph;
+    collapse(graph, twins);
+    after_pass(unit, "collapse", graph);
     return graph;
 }
 
@@ -40,12 +49,13 @@ Block without_prologue(const Unit& unit, Block body) {
     if (unit.kind == UnitKind::Class) {
         drop("__module__");
         drop("__qualname__");
-        if (unit.code.version >= 13) drop("__firstlineno__");
+        if (python::records_class_details(unit.code.version)) drop("__firstlineno__");
         if (!body.empty() && assigns(body[0], "__type_params__") &&
             is_named(body[0]->items[0], ".type_params"))
             body = body.subspan(1);
     }
-    if (unit.kind != UnitKind::Function && unit.code.version >= 14) drop("__conditional_annotations__");
+    if (unit.kind != UnitKind::Function && python::defers_annotations(unit.code.version))
+        drop("__conditional_annotations__");
     return body;
 }
 
@@ -53,9 +63,9 @@ Block without_prologue(const Unit& unit, Block body) {
 Expr* take_docstring(const Unit& unit, Block& body) {
     const Code& code = unit.code;
     if (unit.kind == UnitKind::Function) {
-        const bool has_one =
-            !code.constants.empty() && code.constants[0]->kind == ConstantKind::Str &&
-            (code.version >= 14 ? code.has(code_flag::kHasDocstring) : !code.name.starts_with('<'));
+        const bool has_one = !code.constants.empty() && code.constants[0]->kind == ConstantKind::Str &&
+                             (python::flags_docstrings(code.version) ? code.has(code_flag::kHasDocstring)
+                                                                     : !code.name.starts_with('<'));
         return has_one ? unit.job.build.constant(code.constants[0]) : nullptr;
     }
     if (body.empty() || !assigns(body[0], "__doc__") || !is_constant(body[0]->items[0], ConstantKind::Str))
@@ -80,14 +90,19 @@ Block structure(Unit& unit, const Graph& graph) {
     }
 }
 
-Block lift_body(Unit& unit, Tier tier) {
+// `misfit` says why the exact tier gave up, if it has.
+Block lift_body(Unit& unit, Tier tier, const std::string& misfit) {
     const Graph graph = prepare(unit, tier);
     Block body = tier == Tier::Structured ? structure(unit, graph) : dispatch(unit, graph);
+    after_pass(unit, tier == Tier::Structured ? "structure" : "dispatch", body);
     if (!graph.is_straight) polish(unit, body);
+    after_pass(unit, "polish", body);
     tidy_temporaries(unit, body, tier != Tier::Structured);
+    after_pass(unit, "tidy", body);
     body = without_prologue(unit, body);
     Expr* docstring = take_docstring(unit, body);
     restore_annotations(unit, graph, body);
+    after_pass(unit, "restore-annotations", body);
     if (unit.parent != nullptr) clear_offsets(body);
 
     std::vector<Stmt*> before;
@@ -99,8 +114,8 @@ Block lift_body(Unit& unit, Tier tier) {
     }
     if (tier != Tier::Structured) {
         before.push_back(unit.job.build.stmt(StmtKind::Comment));
-        before.back()->text =
-            "The jumps of this code fit no nesting of statements, so its blocks run by number.";
+        before.back()->text = unit.job.arena.text(
+            "The jumps of this code fit no nesting of statements, so its blocks run by number.\n" + misfit);
     }
     unit.declare(before, after);
     if (before.empty() && after.empty()) return body;
@@ -137,14 +152,20 @@ Block failed_body(Job& job, const Code& code, const BytecodeError& error) {
 }
 
 Block lift_by_any_tier(Job& job, const Code& code, UnitKind kind, Unit* parent, std::int32_t constant_index) {
+    std::string misfit;
     for (Tier tier = Tier::Structured;; tier = static_cast<Tier>(static_cast<int>(tier) + 1)) {
         try {
             const Nesting nesting(job, 0);
             Unit unit(job, code, kind, parent, constant_index);
-            const Block body = lift_body(unit, tier);
+            const Block body = lift_body(unit, tier, misfit);
+            after_pass(unit, "declare", body);
             if (job.tests_bodies) test_printing(unit, body);
             return body;
         } catch (const Unstructured& error) {
+            const std::string reason =
+                "At offset " + std::to_string(error.offset()) + ", " + error.what() + '.';
+            trace_misfit(job, code, reason);
+            if (tier == Tier::Structured) misfit = reason;
             if (tier == Tier::DispatchedRaw) return failed_body(job, code, error);
         } catch (const BytecodeError& error) {
             return failed_body(job, code, error);

@@ -1,4 +1,5 @@
 // Writes `for` and `while`.
+#include "bytecode/versions.h"
 #include "flow/runs.h"
 #include "structure/structurer.h"
 
@@ -8,7 +9,7 @@ namespace {
 
 // 3.14 drops the handler of a branch that leads backward, which a loop's own test never does.
 bool is_turned(const Graph& graph, const Node& branch) {
-    return graph.code->version == 14 && branch.instruction > 0 &&
+    return python::drops_handler_of_backward_branch(graph.code->version) && branch.instruction > 0 &&
            graph.instruction(branch.instruction).handler == kNoInstruction &&
            graph.instruction(branch.instruction - 1).handler != kNoInstruction;
 }

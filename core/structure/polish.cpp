@@ -1,5 +1,6 @@
 #include "structure/polish.h"
 
+#include "bytecode/versions.h"
 #include "lift/temporaries.h"
 #include "syntax/walk.h"
 
@@ -40,7 +41,7 @@ void merge_within(Unit& unit, Stmt* statement) {
 
 void polish(Unit& unit, Block body, int indents, int blocks) {
     constexpr int kMostIndents = 99;
-    const int most_blocks = unit.code.version >= 13 ? 21 : 20;
+    const int most_blocks = python::most_nested_blocks(unit.code.version);
     if (!body.empty() && (indents > kMostIndents || blocks > most_blocks)) {
         throw Unstructured("blocks nest deeper than Python compiles", 0);
     }

@@ -8,6 +8,8 @@
 #include <ranges>
 #include <vector>
 
+#include "bytecode/versions.h"
+
 namespace dynascope {
 namespace {
 
@@ -100,12 +102,14 @@ ComplexForm form_of(double real, double imaginary, Version version) {
     if (real == 0 && std::signbit(real) == negative) return ComplexForm::Imaginary;
     if (real == 0 && std::signbit(real)) {
         if (imaginary != 0) return ComplexForm::Opposite;
-        return version < 14 ? ComplexForm::Difference : ComplexForm::ZeroProduct;
+        return !python::has_mixed_complex_arithmetic(version) ? ComplexForm::Difference
+                                                              : ComplexForm::ZeroProduct;
     }
     if (!negative) return ComplexForm::Sum;
     // Subtracting a NaN keeps its sign, so that needs a NaN that is already negated.
     if (std::isnan(imaginary)) return ComplexForm::Sum;
-    return imaginary == 0 && version < 14 ? ComplexForm::Opposite : ComplexForm::Difference;
+    return imaginary == 0 && !python::has_mixed_complex_arithmetic(version) ? ComplexForm::Opposite
+                                                                            : ComplexForm::Difference;
 }
 
 void write_complex(Output& out, double real, double imaginary, Version version) {

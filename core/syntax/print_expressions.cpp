@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bytecode/versions.h"
 #include "syntax/writer.h"
 
 namespace dynascope {
@@ -232,7 +233,8 @@ void Writer::index(const Expr& expr) {
         return;
     }
     if (expr.kind != ExprKind::Tuple || expr.items.empty()) return index_item(expr);
-    if (version_ < 11 && std::ranges::any_of(expr.items, is_starred)) return expression(expr);
+    if (!python::has_starred_indexes(version_) && std::ranges::any_of(expr.items, is_starred))
+        return expression(expr);
     separated(expr.items, ", ", [this](const Expr& each) { index_item(each); });
     if (expr.items.size() == 1 && !is_starred(expr.items[0])) out_.put(',');
 }

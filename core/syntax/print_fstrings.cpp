@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bytecode/versions.h"
 #include "syntax/writer.h"
 
 namespace dynascope {
@@ -86,7 +87,7 @@ void Writer::string(std::string_view text, bool bytes) {
 }
 
 void Writer::formatted(char prefix, Exprs parts) {
-    if (prefix == 't' && version_ < 14) out_.refuse("a t-string needs Python 3.14");
+    if (prefix == 't' && !python::has_template_strings(version_)) out_.refuse("a t-string needs Python 3.14");
     if (enclosing_.depth >= kDeepestFStrings) out_.refuse("f-strings are nested too deeply");
     const bool nested = enclosing_.depth > 0;
     const char preferred = quote_for_parts(parts, nested ? other_quote(enclosing_.innermost) : '"');

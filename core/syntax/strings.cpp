@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bytecode/versions.h"
 #include "syntax/unicode.h"
 
 namespace dynascope {
@@ -139,7 +140,7 @@ void write_quoted(Output& out, std::string_view text, const Escaping& how) {
 
 bool write_docstring(Output& out, std::string_view text, std::size_t indent, Version version) {
     const Escaping how{.triple = true, .raw_newlines = true};
-    if (version < 13) {
+    if (!python::strips_docstring_indents(version)) {
         write_quoted(out, text, how);
         return true;
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "bytecode/versions.h"
+
 namespace dynascope {
 namespace {
 
@@ -123,7 +125,7 @@ class Normaliser {
     // `name.method()` compiles to a plain attribute load where the module imports `name`.
     void spell_out_method_load(std::int32_t index) {
         const Step step = at(index);
-        if (code_->version >= 13) {
+        if (python::pushes_null_after_callee(code_->version)) {
             if (!loads_method(step)) return;
             const std::int32_t null = add({.opcode = PUSH_NULL, .offset = step.offset, .next = step.next});
             at(index).arg = 0;
@@ -157,7 +159,8 @@ class Normaliser {
     }
 
     void relax_qualified_name(std::int32_t index) {
-        const bool names_function = code_->version == 10 && at(at(index).next).opcode == MAKE_FUNCTION &&
+        const bool names_function = python::pushes_qualified_names(code_->version) &&
+                                    at(at(index).next).opcode == MAKE_FUNCTION &&
                                     loads(at(index), ConstantKind::Str);
         if (names_function || stores_constant(index, "__qualname__", ConstantKind::Str)) {
             at(index).strictness = Strictness::LastName;
@@ -184,7 +187,7 @@ class Normaliser {
     bool stores_constant(std::int32_t index, std::string_view name, ConstantKind kind) {
         const auto stores = [&](const Step& step) { return step.opcode == STORE_NAME && step.name == name; };
         if (code_->name == "<module>" || !loads(at(index), kind) || !stores(at(at(index).next))) return false;
-        if (kind != ConstantKind::Str && code_->version < 13) return false;
+        if (kind != ConstantKind::Str && !python::records_class_details(code_->version)) return false;
         return kind == ConstantKind::Tuple ||
                std::ranges::find_if(graph_->steps, stores) - graph_->steps.begin() == at(index).next;
     }
@@ -198,15 +201,16 @@ class Normaliser {
 void normalise(StepGraph& graph, const Code& code, bool fragment) {
     Normaliser normaliser(graph, code);
     normaliser.skip_idle_steps();
-    if (code.version <= 11) normaliser.apply(&Normaliser::thread_short_circuit);
+    if (python::has_jump_or_pop(code.version)) normaliser.apply(&Normaliser::thread_short_circuit);
     normaliser.apply(&Normaliser::drop_negation);
-    if (code.version >= 13) normaliser.drop_overwritten_stores();
-    if (code.version >= 11) normaliser.apply(&Normaliser::absorb_swap);
-    if (code.version >= 13) normaliser.apply(&Normaliser::drop_unused_push);
+    if (python::pops_overwritten_stores(code.version)) normaliser.drop_overwritten_stores();
+    if (python::absorbs_swaps_into_stores(code.version)) normaliser.apply(&Normaliser::absorb_swap);
+    if (python::pops_overwritten_stores(code.version)) normaliser.apply(&Normaliser::drop_unused_push);
     normaliser.apply(&Normaliser::relax_class_details);
     if (!fragment) return;
     normaliser.apply(&Normaliser::relax_qualified_name);
-    if (code.version >= 11) normaliser.apply(&Normaliser::spell_out_method_load);
+    if (python::imported_names_have_no_methods(code.version))
+        normaliser.apply(&Normaliser::spell_out_method_load);
 }
 
 }  // namespace dynascope

@@ -5,6 +5,7 @@
 #include "bytecode/constants.h"
 #include "bytecode/listing.h"
 #include "bytecode/opcode_table.h"
+#include "bytecode/versions.h"
 #include "support/error.h"
 #include "syntax/printer.h"
 #include "verify/steps.h"
@@ -22,7 +23,7 @@ constexpr std::uint32_t kSignatureFlags = code_flag::kVarArgs | code_flag::kVarK
 
 std::optional<std::string_view> docstring(const Code& code) {
     if (!is_unit(code) || !code.has(code_flag::kNewLocals) || code.constants.empty()) return std::nullopt;
-    if (code.version >= 14 && !code.has(code_flag::kHasDocstring)) return std::nullopt;
+    if (python::flags_docstrings(code.version) && !code.has(code_flag::kHasDocstring)) return std::nullopt;
     if (code.constants[0]->kind != ConstantKind::Str) return std::nullopt;
     return code.constants[0]->text;
 }
