@@ -9,6 +9,7 @@
 #include "bytecode/marshal.h"
 #include "debug/passes.h"
 #include "decompile.h"
+#include "hook_call.h"
 #include "live_code.h"
 #include "stepping/remap.h"
 #include "stepping/source_map.h"
@@ -166,4 +167,5 @@ NB_MODULE(_core, module) {
     dynascope::bind_code(module);
     dynascope::bind_decompiler(module);
     dynascope::bind_stepping(module);
+    dynascope::bind_hook_call(module);
 }
