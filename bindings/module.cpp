@@ -14,6 +14,7 @@
 #include "stepping/remap.h"
 #include "stepping/source_map.h"
 #include "support/error.h"
+#include "trace.h"
 #include "verify/verify.h"
 
 namespace nb = nanobind;
@@ -167,5 +168,6 @@ NB_MODULE(_core, module) {
     dynascope::bind_code(module);
     dynascope::bind_decompiler(module);
     dynascope::bind_stepping(module);
+    dynascope::bind_trace(module);
     dynascope::bind_hook_call(module);
 }
