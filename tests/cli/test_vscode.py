@@ -119,6 +119,8 @@ def test_files_with_no_configuration_yet(before):
         ("[,]", "expected a value"),
         ("[]", "one object"),
         ('{"configurations": {}}', "should be a list"),
+        pytest.param("[" + "/* " * 100_000, "never closed", id="open comments"),
+        pytest.param('["' + "a\\b" * 100_000, "expected a value", id="open string"),
         pytest.param("[" * 100_000, "more than 100 deep", id="deep"),
     ],
 )
@@ -127,6 +129,27 @@ def test_a_file_that_cannot_be_parsed_is_left_alone(before, complaint, capsys):
     message = capsys.readouterr().err
     assert "launch.json was left as it is" in message
     assert complaint in message
+
+
+# A pattern that backtracked would not finish these in a lifetime, nor a quadratic one in minutes.
+@pytest.mark.parametrize(
+    "inside",
+    [
+        pytest.param(" " * 500_000, id="spaces"),
+        pytest.param("{}" + " \t" * 250_000, id="after an item"),
+        pytest.param("/**/ " * 100_000, id="comments"),
+        pytest.param("\n" + " " * 500_000, id="indented closer"),
+        pytest.param("\r\n  " * 100_000, id="blank lines"),
+        pytest.param("// " * 100_000 + "\n", id="slashes"),
+        pytest.param('"' + "\\\\ " * 100_000 + '"', id="escapes"),
+    ],
+)
+def test_long_runs_of_anything(inside):
+    before = f'{{"configurations": [{inside}]}}'
+    status, content = add_to(before.encode())
+    assert status == 0
+    assert plain_json(content.decode())["configurations"][-1] == OURS
+    assert only_inserted(before, content.decode())
 
 
 def test_repeating_adds_nothing_and_other_arguments_add_another():

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 MAX_DEPTH = 100
-_BLANK = re.compile(r"(?:[\s\ufeff\u200b]+|//[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
-_SCALAR = re.compile(r'"(?:[^"\\\r\n]|\\.)*"|[-+.\w]+')
-_REST_OF_LINE = re.compile(r"(?:[ \t]+|//[^\r\n]*|/\*.*?\*/)*(?=[\r\n])")
+# No text can match one of these in two ways, so a failure never tries them all.
+_BLANK = re.compile(r"[\s\ufeff\u200b]+|//[^\r\n]*|/\*.*?\*/", re.DOTALL)
+_SCALAR = re.compile(r'"[^"\\\r\n]*(?:\\.[^"\\\r\n]*)*"|[-+.\w]+')
 _NEWLINE = re.compile(r"\r\n|\n|\r")
 
 
@@ -65,8 +65,8 @@ def append(text: str, container: Value, data: object, key: str | None = None) ->
     # After any comment that ends the container, which may be about the item before.
     closer = container.end - 1
     at = len(text[:closer].rstrip())
-    if rest := _REST_OF_LINE.match(text, at, closer):
-        at = rest.end()
+    if line_end := _NEWLINE.search(text, at, closer):
+        at = line_end.start()
     else:
         at, entry = closer, entry + newline + outer
     if last and not container.trailing_comma:
@@ -86,8 +86,8 @@ class _Reader:
 
     def peek(self) -> str:
         """Skip blanks and comments; the next character, or "" at the end."""
-        blank = _BLANK.match(self._text, self._at)
-        self._at = blank.end() if blank else self._at
+        while blank := _BLANK.match(self._text, self._at):
+            self._at = blank.end()
         return self._text[self._at : self._at + 1]
 
     def fail(self, problem: str) -> NoReturn:

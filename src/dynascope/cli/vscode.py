@@ -93,7 +93,7 @@ def _add(text: str, configuration: dict[str, object]) -> tuple[str, str]:
     for entry in existing:
         if "name" in entry and all(entry.get(k) == v for k, v in configuration.items() if k != "name"):
             return str(entry["name"]), text
-    taken = [entry.get("name") for entry in existing]
+    taken = {entry["name"] for entry in existing if isinstance(entry.get("name"), str)}
     names = (f"{configuration['name']}{f' ({n})' if n > 1 else ''}" for n in itertools.count(1))
     name = next(name for name in names if name not in taken)
     return name, _jsonc.append(text, listed, {**configuration, "name": name})
