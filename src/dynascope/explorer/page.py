@@ -6,7 +6,6 @@ import base64
 import gzip
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from string import Template
@@ -16,20 +15,18 @@ from dynascope.recording import Dump
 
 ASSETS = Path(__file__).parent
 _STYLES = ("theme", "shell", "views", "panes", "picture")
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
-_EXPORT = re.compile(r"^export ", re.MULTILINE)
 
 
 def render_page(dumps: Sequence[Dump], title: str) -> str:
     """The page for `dumps`, which were loaded with their details."""
     data = json.dumps(payload(dumps, title), separators=(",", ":")).encode()
-    script = _bundle("main.js", set())
     # As base64, nothing in the user's text can be taken for markup. A low level keeps capture cheap.
     packed = base64.b64encode(gzip.compress(data, compresslevel=3, mtime=0)).decode()
     return Template(asset("page.html")).substitute(
         style="".join(asset(f"css/{name}.css") for name in _STYLES),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        modules=import_map(ASSETS / "js"),
+        # Only scripts with the nonce run, and their imports. The data cannot hold its own hash.
+        nonce=hashlib.sha256(packed.encode()).hexdigest(),
         recording=packed,
     )
 
@@ -38,11 +35,12 @@ def asset(name: str) -> str:
     return (ASSETS / name).read_text("utf-8")
 
 
-def _bundle(name: str, seen: set[str]) -> str:
-    """A module after those that it imports, in one scope: a page on disk may not load modules."""
-    if name in seen:
-        return ""
-    seen.add(name)
-    text = asset(f"js/{name}")
-    imported = "".join(_bundle(other, seen) for other in _IMPORT.findall(text))
-    return imported + _EXPORT.sub("", _IMPORT.sub("", text))
+def import_map(folder: Path) -> str:
+    """Each file as a module of its own, at a `data:` address: a page on disk may not load the file itself."""
+    imports = {}
+    for path in sorted(folder.glob("*.js")):
+        # Nothing is relative to a `data:` address, so a module asks the map for its neighbours.
+        source = path.read_text("utf-8").replace(' from "./', ' from "dynascope/')
+        encoded = base64.b64encode(f"{source}\n//# sourceURL={path.name}".encode()).decode()
+        imports[f"dynascope/{path.name}"] = f"data:text/javascript;base64,{encoded}"
+    return json.dumps({"imports": imports})
