@@ -30,7 +30,10 @@ def render(graphs: Sequence[str], timeout: float = 60) -> list[str]:
     if not graphs:
         return []
     if find_spec("pygraphviz") is None:
-        raise LayoutError("pictures need Graphviz: pip install 'pygraphviz>=2'")
+        raise LayoutError(
+            "pictures need Graphviz: pip install 'pygraphviz>=2' (where that has no wheel, first install "
+            "Graphviz and its headers with the system's package manager)"
+        )
     request = json.dumps([[str(entry) for entry in sys.path], list(graphs)]).encode()
     try:
         # -I -S: the user's PYTHON* variables and sitecustomize may be slow or start a debugger.
