@@ -49,11 +49,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="an interpreter for --verify to use on files of its version; give it once for each version",
     )
+    parser.add_argument(
+        "--print-after",
+        action="append",
+        default=[],
+        choices=[*_core.PASSES, "all"],
+        metavar="PASS",
+        help="for work on the decompiler: print the graph or tree after this pass, not the source; "
+        "one of %(choices)s",
+    )
     parser.set_defaults(wrong_usage=parser.error)
 
 
 def run(args: argparse.Namespace) -> int:
     one_file = len(args.paths) == 1 and not os.path.isdir(args.paths[0])
+    if args.print_after and (args.output is not None or args.verify or not one_file):
+        args.wrong_usage("--print-after takes one file, and neither -o nor --verify")
+    if args.print_after:
+        return _print_passes(args.paths[0], _core.PASSES if "all" in args.print_after else args.print_after)
     if args.output is None and not one_file:
         args.wrong_usage("a folder, or more than one file, needs -o OUT")
     if args.python and not args.verify:
@@ -71,6 +84,16 @@ def run(args: argparse.Namespace) -> int:
     finally:
         if batch.interpreters is not None:
             batch.interpreters.close()
+
+
+def _print_passes(path: str, passes: Sequence[str]) -> int:
+    try:
+        trace = _core.trace(read_pyc(path), passes)
+    except (OSError, _core.FormatError) as error:
+        print(_line(path, getattr(error, "strerror", None) or str(error)), file=sys.stderr)
+        return 1
+    sys.stdout.buffer.write(trace.encode())
+    return 0
 
 
 def _cannot_be_folder(path: str) -> bool:
