@@ -11,6 +11,7 @@
 #include "decompile.h"
 #include "hook_call.h"
 #include "live_code.h"
+#include "prove.h"
 #include "stepping/remap.h"
 #include "stepping/source_map.h"
 #include "support/error.h"
@@ -168,6 +169,7 @@ NB_MODULE(_core, module) {
     dynascope::bind_code(module);
     dynascope::bind_decompiler(module);
     dynascope::bind_stepping(module);
+    dynascope::bind_prove(module);
     dynascope::bind_trace(module);
     dynascope::bind_hook_call(module);
 }

@@ -7,6 +7,7 @@ requests on their standard streams, for `interpreters.py`.
 from __future__ import annotations
 import __future__
 
+import ast
 import marshal
 import sys
 import warnings
@@ -21,28 +22,23 @@ def recompile(text: bytes, name: str, flags: int, free_variables: list[str]) -> 
         warnings.simplefilter("ignore")
         if name == "<module>":
             return compile(text, _FILENAME, "exec", dont_inherit=True, optimize=0)
-        return _compile_definition(text, flags & __future__.annotations.compiler_flag, free_variables)
+        body = ast.parse(text, _FILENAME).body
+        return compile_definition(body[-1] if body else None, flags, free_variables)
 
 
-def _compile_definition(text: bytes, future: int, free_variables: list[str]) -> CodeType:
+def compile_definition(definition: ast.stmt | None, flags: int, free_variables: list[str]) -> CodeType:
     """Compile a lone `def` or `class` inside a function that supplies its free variables."""
-    import ast
-
-    body = ast.parse(text, _FILENAME).body
-    definition = body[-1] if body else None
     if not isinstance(definition, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         raise SyntaxError("the text defines no function or class")
     module = ast.parse("def scope(): pass")
     scope = module.body[0]
     assert isinstance(scope, ast.FunctionDef)
-    scope.args.args = [ast.arg(name) for name in free_variables]
+    scope.args.args = [ast.copy_location(ast.arg(name), scope) for name in free_variables]
     # Otherwise a function that calls itself would find its own name in `scope`.
-    scope.body = (
-        [definition] if definition.name in free_variables else [ast.Global([definition.name]), definition]
-    )
-    code = compile(
-        ast.fix_missing_locations(module), _FILENAME, "exec", future, dont_inherit=True, optimize=0
-    )
+    declaration = ast.copy_location(ast.Global([definition.name]), scope)
+    scope.body = [definition] if definition.name in free_variables else [declaration, definition]
+    future = flags & __future__.annotations.compiler_flag
+    code = compile(module, _FILENAME, "exec", future, dont_inherit=True, optimize=0)
     return _nested(_nested(code, "scope"), definition.name)
 
 
