@@ -28,10 +28,18 @@ constexpr bool has_jump_or_pop(Version version) { return version <= 11; }
 constexpr bool absorbs_swaps_into_stores(Version version) { return version >= 11; }
 // A store to a local that the next store overwrites becomes a pop.
 constexpr bool pops_overwritten_stores(Version version) { return version >= 13; }
+// Constants are folded after exit blocks are copied, so the first arm of a conditional may be folded alone.
+constexpr bool folds_after_copying(Version version) { return version >= 14; }
 constexpr bool turns_percent_into_fstring(Version version) { return version >= 11; }
 constexpr bool inlines_comprehensions(Version version) { return version >= 12; }
 // A branch that is turned round to lead backward loses its exception handler.
 constexpr bool drops_handler_of_backward_branch(Version version) { return version == 14; }
+// That holds for an `if` at the end of a loop too, unless it has an `else`, even an empty one.
+constexpr bool else_keeps_handler_of_branch(Version version) { return version == 13 || version == 14; }
+// The test of a `while` is repeated at the bottom of its body.
+constexpr bool repeats_loop_tests(Version version) { return version <= 13; }
+// `case _ if guard` neither copies nor drops the subject, so only its guard is left.
+constexpr bool erases_wildcard_patterns(Version version) { return version >= 12; }
 
 // Definitions.
 

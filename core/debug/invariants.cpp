@@ -142,7 +142,7 @@ Arity arity(StmtKind kind) {
         case Expression: case Docstring: case If: case While: case Match: case TypeAlias: return {1, 1};
         case Augmented: case For: return {2, 2};
         case Assign: return {2};
-        case Annotated: return {2, 3};
+        case Annotated: return {0, 3};  // A deferred one has no target until it is restored.
         case Delete: case Global: case Nonlocal: case Import: case With: return {1};
         case Return: return {0, 1};
         case Raise: case Except: return {0, 2};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "bytecode/constants.h"
 #include "bytecode/versions.h"
 #include "flow/callees.h"
 #include "flow/comprehensions.h"
@@ -17,6 +18,10 @@ constexpr std::ptrdiff_t kLongestCopy = 12;
 Edge& edge(Node& node, bool truth) { return truth ? node.next : node.jump; }
 
 bool keeps(const Node& node, bool truth) { return node.keep() == (truth ? Keep::IfTrue : Keep::IfFalse); }
+
+bool folds_constants(Op op) {
+    return op == Op::BuildTuple || op == Op::Unary || op == Op::Binary || op == Op::Subscript;
+}
 
 class Collapser {
   public:
@@ -197,7 +202,7 @@ class Collapser {
     struct Stop {
         NodeId last;
         NodeId at;
-        bool is_callee = false;  // of a call that stood outside the conditional expression
+        bool is_operand = false;  // of a call or an operator that stood outside the conditional expression
     };
 
     // The places where an arm has computed exactly one value.
@@ -205,13 +210,19 @@ class Collapser {
         stops.clear();
         ExpressionRun run(graph_, start);
         CalleeChecker callees(graph_, start);
-        bool has_callee = false;
+        bool has_operand = false;
+        bool is_constant = true;
         for (NodeId before = kNoNode; run.advance(); before = run.last()) {
-            if (run.height() != 1) continue;
             const Op op = graph_[run.last()].op;
-            if ((op == Op::Call || op == Op::CallUnpacked) && !stops.empty() && !has_callee)
-                has_callee = stops.back().is_callee =
-                    !callees.is_own_call(stops.back().last, before, run.last());
+            // Within the arm, the compiler would have folded it.
+            const bool is_unfolded = is_constant && folds_constants(op);
+            is_constant &= op == Op::Constant;
+            if (run.height() != 1) continue;
+            if (!stops.empty() && !has_operand) {
+                has_operand = stops.back().is_operand =
+                    is_unfolded || ((op == Op::Call || op == Op::CallUnpacked) &&
+                                    !callees.is_own_call(stops.back().last, before, run.last()));
+            }
             stops.push_back({run.last(), run.at()});
         }
         if (std::ssize(stops) > kLongestCopy) stops.erase(stops.begin(), stops.end() - kLongestCopy);
@@ -240,36 +251,67 @@ class Collapser {
         return false;
     }
 
+    // `return ("a" if c else "b"), None`, where one arm has become a whole tuple and the other still builds
+    // it.
+    void unfold_tuple(NodeId folded, NodeId other) {
+        Node& node = graph_[folded];
+        if (node.op != Op::Constant || node.constant->kind != ConstantKind::Tuple || node.predecessors != 1 ||
+            graph_[other].op != Op::Constant)
+            return;
+        const std::span<const Constant* const> items = node.constant->items;
+        if (items.empty() || items[0]->kind > ConstantKind::Bytes) return;
+        NodeId last = other;
+        for (const Constant* item : items.subspan(1)) {
+            last = graph_.follower(last, Op::Constant);
+            if (last == kNoNode || !same_constant(*item, *graph_[last].constant, Strictness::Whole)) return;
+        }
+        last = graph_.follower(last, Op::BuildTuple, static_cast<std::int32_t>(items.size()));
+        if (last == kNoNode || !twins_.same(graph_[last].next.to, node.next.to)) return;
+        ++graph_[graph_[other].next.to].predecessors;
+        release(node.next.to);
+        node.constant = items[0];
+        node.next = graph_[other].next;
+    }
+
     bool conditional_value(NodeId id) {
         if (!has_plain_arms(graph_[id])) return false;
+        if (python::folds_after_copying(graph_.code->version)) {
+            unfold_tuple(graph_[id].next.to, graph_[id].jump.to);
+            unfold_tuple(graph_[id].jump.to, graph_[id].next.to);
+        }
         find_stops(graph_[id].next.to, if_true_);
         if (if_true_.empty()) return false;
         find_stops(graph_[id].jump.to, if_false_);
-        const bool has_callee = std::ranges::any_of(if_true_, &Stop::is_callee) ||
-                                std::ranges::any_of(if_false_, &Stop::is_callee);
-        return (has_callee && join_arms(id, true)) || join_arms(id, false);
+        return join_arms(id, Ends::Operands) || join_arms(id, Ends::Likely) || join_arms(id, Ends::Any);
     }
 
-    [[nodiscard]] bool are_callees(Stop a, Stop b) const {
-        return (a.is_callee || b.is_callee) && !loads_for_call(graph_, a.last) &&
-               !loads_for_call(graph_, b.last);
+    // Where the code after a conditional expression was copied into its arms, they could end in several
+    // places.
+    enum class Ends : std::uint8_t { Operands, Likely, Any };
+
+    [[nodiscard]] bool admits(Ends ends, Stop a, Stop b) const {
+        if (ends == Ends::Operands) {
+            return (a.is_operand || b.is_operand) && !loads_for_call(graph_, a.last) &&
+                   !loads_for_call(graph_, b.last);
+        }
+        if (!twins_.same(a.last, b.last)) return true;
+        // The copy began before these, which mean nothing at the end of an arm.
+        const Op op = graph_[a.last].op;
+        if (op == Op::Convert || op == Op::Iterate) return false;
+        // One field of a longer f-string is likelier than two f-strings that happen to end alike.
+        return ends == Ends::Any || op != Op::Format || a.at == b.at || !graph_[a.at].computes_value();
     }
 
     // Ends the arms at the last pair of stops from which the same code follows.
-    bool join_arms(NodeId id, bool only_callees) {
+    bool join_arms(NodeId id, Ends ends) {
         for (auto& a : std::views::reverse(if_true_)) {
             for (auto& b : std::views::reverse(if_false_)) {
-                if (only_callees && !are_callees(a, b)) continue;
+                if (!admits(ends, a, b)) continue;
                 const Op op = graph_[a.at].op;
                 // What leaves a `with` or a `finally` has that statement's line, whichever `return` it
                 // serves.
                 if (a.at != b.at && (!twins_.same(a.at, b.at) || op == Op::ExitWith || !is_exit_block(a.at)))
                     continue;
-                // The copy began before these, which mean nothing at the end of an arm.
-                const Op last_op = graph_[a.last].op;
-                const bool is_partial = last_op == Op::Convert || last_op == Op::Iterate ||
-                                        (last_op == Op::Format && graph_[a.at].computes_value());
-                if (is_partial && twins_.same(a.last, b.last)) continue;
                 const Edge onward = graph_[b.last].next;
                 release(a.at);
                 NodeId last = kNoNode;
@@ -342,7 +384,14 @@ class Collapser {
             last = node.op == Op::ForIter ? node.jump.to : node.next.to;
         }
         const NodeId failed = graph_[cleanup].next.to;
-        const Node& after = graph_[graph_[last].next.to];
+        Node& after = graph_[graph_[last].next.to];
+        // A jump on None is lowered as `is None`, whichever the source had.
+        if (test.keep() == Keep::Neither && graph_[last].flag == static_cast<std::uint8_t>(CompareOp::Is) &&
+            after.op == Op::Branch && after.keep() == Keep::Neither && after.predecessors == 1 &&
+            !twins_.same(after.jump.to, failed) && twins_.same(after.next.to, failed)) {
+            graph_[last].flag = static_cast<std::uint8_t>(CompareOp::IsNot);
+            std::swap(after.next, after.jump);
+        }
         const bool rejoins = test.keep() == Keep::IfFalse
                                  ? twins_.same(graph_[last].next.to, failed)
                                  : after.op == Op::Branch && twins_.same(after.jump.to, failed);

@@ -84,9 +84,11 @@ class Straightener {
         Op container = name == "<listcomp>" ? Op::BuildList : (name == "<setcomp>" ? Op::BuildSet : Op::Nop);
         if (name == "<dictcomp>") container = Op::BuildDict;
         // The iterator of each outer loop lies between the container and this one's.
+        std::int32_t lowest = graph_[loop].depth;  // An earlier comprehension's container is gone by now.
         for (NodeId id = loop - 1; id >= 0 && container == Op::Nop && graph_[id].depth > 0; --id) {
-            if (graph_[id].op == Op::Accumulator && graph_[id].depth < graph_[loop].depth)
+            if (graph_[id].op == Op::Accumulator && graph_[id].depth < lowest)
                 container = static_cast<Op>(graph_[id].flag);
+            lowest = std::min(lowest, graph_[id].depth);
             if (graph_[id].op == Op::Element || graph_[id].op == Op::Pop) break;
         }
         if (container == Op::Nop) return name == "<genexpr>" ? Op::Pop : Op::Nop;

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <tuple>
 
+#include "bytecode/versions.h"
 #include "flow/stack_effect.h"
 
 namespace dynascope {
@@ -50,6 +51,10 @@ bool starts_statement(const Graph& graph, NodeId source, Edge edge) {
 bool is_cleanup(const Node& node) {
     return node.op == Op::ExitWith || node.op == Op::Reraise ||
            (node.op >= Op::DropException && node.op <= Op::RunFinally);
+}
+
+auto action(const Node& node) {
+    return std::tuple(node.op, node.flag, node.arg, node.aux, node.line, node.region, node.depth);
 }
 
 class CleanupMerger {
@@ -117,16 +122,52 @@ Twins::Twins(const Graph& graph) : first_(graph.table<NodeId>()) {
     for (int round = 0; round < kMostRounds; ++round) {
         const std::size_t before = count_;
         group(graph);
+        if (group_loops(graph)) continue;
         if (count_ == before || std::ranges::none_of(std::views::iota(0, graph.size()), has_stale_edge))
             break;
     }
 }
 
+// A comprehension in the test of a `while` is copied with it. Grouping by successors never enters a cycle.
+bool Twins::group_loops(const Graph& graph) {
+    const Version version = graph.code->version;
+    if (!python::inlines_comprehensions(version) || !python::repeats_loop_tests(version)) return false;
+    std::map<std::pair<std::int32_t, NodeId>, NodeId> last_loops;  // by line and by what follows
+    bool changed = false;
+    for (NodeId id = graph.size() - 1; id >= 0; --id) {
+        const Node& node = graph[id];
+        if (node.op != Op::ForIter || node.depth < 2) continue;
+        const NodeId last = last_loops.try_emplace({node.line, first(node.jump.to)}, id).first->second;
+        if (!same(id, last)) changed |= group_cycles(graph, id, last);
+    }
+    return changed;
+}
+
+// Walks from both nodes in step. If no pair on the way differs, all of them are twins.
+bool Twins::group_cycles(const Graph& graph, NodeId a, NodeId b) {
+    constexpr std::size_t kLongest = 2000;
+    std::map<NodeId, NodeId> pairs;
+    for (std::vector<std::pair<NodeId, NodeId>> pending{{a, b}}; !pending.empty();) {
+        const auto [x, y] = pending.back();
+        pending.pop_back();
+        if (same(x, y)) continue;
+        if (x == kNoNode || x > y || action(graph[x]) != action(graph[y]) || pairs.size() > kLongest)
+            return false;
+        const auto [known, is_new] = pairs.try_emplace(x, y);
+        if (known->second != y) return false;
+        if (!is_new) continue;
+        pending.emplace_back(graph[x].next.to, graph[y].next.to);
+        pending.emplace_back(graph[x].jump.to, graph[y].jump.to);
+    }
+    for (const auto& [x, y] : std::views::reverse(pairs)) first_[static_cast<std::size_t>(x)] = first(y);
+    count_ += pairs.size();
+    return true;
+}
+
 void Twins::group(const Graph& graph) {
     count_ = 0;
     const auto key = [&](const Node& node) {
-        return std::tuple(node.op, node.flag, node.arg, node.aux, node.line, node.region, node.depth,
-                          first(node.next.to), first(node.jump.to));
+        return std::tuple(action(node), first(node.next.to), first(node.jump.to));
     };
     const Arena::Scope scope(*graph.scratch);
     const std::span<NodeId> table = graph.scratch->array(std::bit_ceil(2 * graph.nodes.size()), kNoNode);

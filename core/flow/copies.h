@@ -24,6 +24,8 @@ class Twins {
 
   private:
     void group(const Graph& graph);
+    bool group_loops(const Graph& graph);
+    bool group_cycles(const Graph& graph, NodeId a, NodeId b);
 
     std::span<NodeId> first_;
     std::size_t count_ = 0;  // of nodes that are not the first of their group

@@ -242,9 +242,11 @@ void Lowering::connect_regions() {
         const Index target = at(index).target;
         if (!is(index, Opcode::JUMP_BACKWARD) || !site(index).reached || !is(target, Opcode::NOP)) continue;
         const NodeId head = site(target).node;
-        if (head != kNoNode && at(graph_[head].instruction).handler != at(target).handler) {
+        if (head == kNoNode || at(graph_[head].instruction).handler == at(target).handler) continue;
+        // The test that a `while` repeats at its bottom returns there too, but its loop starts at the test.
+        const NodeId test = index > 0 && is_pop_jump(at(index - 1).opcode) ? site(index - 1).node : kNoNode;
+        if (test == kNoNode || graph_.encloses(graph_[head].region, graph_[test].region))
             graph_[head].loop_encloses_region = true;
-        }
     }
     graph_.count_predecessors();  // Only a handler's code can be out of reach.
 }

@@ -230,7 +230,14 @@ Expr* Lifter::connective(const Node& node) {
     const ExprKind kind = node.op == Op::And ? ExprKind::And : ExprKind::Or;
     Expr* right = peek()->kind == kind && has_mark(peek(), mark::kUnfinished) ? take() : pop();
     if (right->kind == kind) right->height = std::max(right->items[0]->height, right->items.back()->height);
-    Expr* made = build_.expr(kind, {pop(), right});
+    Expr* left = pop();
+    // The compiler decides a constant operand itself, unless it came of `__debug__ and "c"` or the like.
+    if (left->kind == ExprKind::Constant && node.flag == 0 && !is_dynamo_) {
+        const bool is_and = kind == ExprKind::And;
+        left = build_.expr(is_and ? ExprKind::Or : ExprKind::And,
+                           {build_.constant(is_and ? ConstantKind::False : ConstantKind::True), left});
+    }
+    Expr* made = build_.expr(kind, {left, right});
     made->marks = mark::kUnfinished | (node.flag == 1 ? mark::kTest : 0);
     return made;
 }

@@ -39,6 +39,31 @@ void merge_within(Unit& unit, Stmt* statement) {
     }
 }
 
+// Whether the test of this `if` jumps to the end of a loop, and still has its exception handler.
+bool keeps_handler(const Unit& unit, const Stmt* statement) {
+    const auto branch =
+        std::ranges::lower_bound(unit.instructions, statement->offset, {}, &Instruction::offset);
+    if (branch == unit.instructions.end() || branch->target == kNoInstruction ||
+        branch->handler == kNoInstruction)
+        return false;
+    const auto landing =
+        std::ranges::find_if(unit.instructions.begin() + branch->target, unit.instructions.end(),
+                             [](const Instruction& each) { return each.opcode != Opcode::NOP; });
+    return landing != unit.instructions.end() && landing->opcode == Opcode::JUMP_BACKWARD;
+}
+
+// Gives back the idle `else` of an `if` that ends a loop, where the bytecode shows that there was one.
+void restore_empty_else(Unit& unit, Block block) {
+    while (!block.empty() && block.back()->kind == StmtKind::If) {
+        Stmt* last = block.back();
+        if (last->orelse.empty() && !last->body.empty() && keeps_handler(unit, last)) {
+            last->orelse = unit.job.arena.copy({unit.job.build.stmt(StmtKind::Continue)});
+            return;
+        }
+        block = last->orelse.empty() ? last->body : last->orelse;
+    }
+}
+
 void polish(Unit& unit, Block body, int indents, int blocks) {
     constexpr int kMostIndents = 99;
     const int most_blocks = python::most_nested_blocks(unit.code.version);
@@ -54,6 +79,8 @@ void polish(Unit& unit, Block body, int indents, int blocks) {
                    blocks + (counts && &inner != &statement->orelse ? 1 : 0));
         });
         merge_within(unit, statement);
+        if (is_loop && python::else_keeps_handler_of_branch(unit.code.version))
+            restore_empty_else(unit, statement->body);
     }
 }
 

@@ -1,7 +1,8 @@
 """Hand-written source comes back as it was written.
 
-A sample in samples/ opens with `## title`, then optionally `| from 3.12` and `| any text`. The last is for
-source that compiles to the same bytecode as some other spelling, so that only exactness can be asked.
+A sample in samples/ opens with `## title`, then optionally `| from 3.12`, `| up to 3.13` and `| any text`.
+The last is for source that compiles to the same bytecode as some other spelling, so that only exactness can
+be asked.
 """
 
 import re
@@ -12,6 +13,8 @@ import pytest
 from decompiler.random_programs import compile_quietly
 
 import dynascope
+from dynascope import _core
+from dynascope.decompiler.api import read_code
 
 
 def samples():
@@ -20,13 +23,15 @@ def samples():
             heading, source = section.split("\n", 1)
             title, *options = heading.split(" | ")
             oldest = re.search(r"\| from 3\.(\d+)", heading)
-            if oldest is None or sys.version_info[1] >= int(oldest[1]):
+            newest = re.search(r"\| up to 3\.(\d+)", heading)
+            if int(oldest[1] if oldest else 0) <= sys.version_info[1] <= int(newest[1] if newest else 99):
                 yield title, source.rstrip("\n") + "\n", "any text" not in options
 
 
 @pytest.mark.parametrize("source", [pytest.param(source, id=title) for title, source, _ in samples()])
 def test_sample_is_exact(source):
     code = compile_quietly(source)
+    _core.trace(read_code(code), [])  # Raises if a pass breaks an invariant.
     verification = dynascope.verify(code)
     assert verification.exact, f"{verification}\n{dynascope.decompile(code)}"
 
