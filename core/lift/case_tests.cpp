@@ -245,6 +245,10 @@ class CaseReader {
         at_ = matches_if ? node.next : node.jump;
         Landing landing{matches_if ? node.jump : node.next, stack_};
         for (; !landing.stack.empty() && graph_[landing.edge.to].op == Op::Pop; landing.stack.pop_back()) {
+            // On a later line, dropping the subject itself is the pattern of `case _ if guard`.
+            if (landing.stack.size() == 1 && graph_[start_].is(Op::Copy, 1) &&
+                graph_[landing.edge.to].line > node.line)
+                break;
             landing.edge = graph_[landing.edge.to].next;
         }
         failures_.push_back(std::move(landing));

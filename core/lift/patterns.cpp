@@ -48,7 +48,8 @@ NodeId first_guard_start(const Graph& graph, NodeId branch) {
         if (!node.computes_value() && node.op != Op::Branch) break;
         if (node.depth - stack_effect(node).pops >= depth) continue;
         const bool is_subject = node.op != Op::Iterate && node.op != Op::Branch && node.next.to == id + 1;
-        return is_subject && graph[id + 1].depth == depth ? id + 1 : kNoNode;
+        const Node& guard = graph[id + 1];
+        return is_subject && guard.depth == depth && guard.line > node.line ? id + 1 : kNoNode;
     }
     return kNoNode;
 }

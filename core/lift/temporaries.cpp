@@ -197,6 +197,8 @@ class Tidier {
                 entry = {entry.count + 1, entry.count == 0 ? index : entry.first, index, name};
             });
         }
+        // Nothing may stand between the clauses of a `try` or a `match`.
+        if (block.empty() || block[0]->kind == StmtKind::Except || block[0]->kind == StmtKind::Case) return;
         std::vector<Exprs> deleted(block.size());
         for (const auto& [index, entry] : seen) {
             if (entry.count != mentions(entry.name)) continue;

@@ -5,6 +5,8 @@ from decompiler import random_graphs, random_programs
 from decompiler.random_programs import compile_quietly
 
 import dynascope
+from dynascope import _core
+from dynascope.decompiler.api import read_code
 
 WORLDS = range(4)
 
@@ -35,6 +37,7 @@ def test_programs_keep_their_effects_and_most_are_exact(size, depth, count, leas
 def test_graphs_keep_their_effects(features):
     for seed in range(300):
         code = random_graphs.random_graph(seed, 2 + seed % 12, random_graphs.FEATURES[:features])
+        _core.trace(read_code(code), [])  # Raises if a pass breaks an invariant.
         text = dynascope.decompile(code)
         namespace = {}
         exec(compile_quietly(text), namespace)
