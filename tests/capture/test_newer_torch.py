@@ -1,12 +1,11 @@
 """A torch from the future gets a best effort, and a note of what is missing."""
 
-import logging
-
 import pytest
 
 import dynascope
 from dynascope.cli import main
 from dynascope.recording import load
+from dynascope.torch_internals import hooks, patching
 
 
 @pytest.fixture
@@ -40,13 +39,11 @@ def test_one_that_changed_nothing(future, tmp_path, capsys, backend):
 
 
 def test_one_that_renamed_a_record(future, tmp_path, monkeypatch, capsys):
-    def rename(record):
-        if "aot_joint_graph" in getattr(record, "metadata", {}):
-            record.metadata = {"aot_whole_graph": {}}
-        return True
+    def rename(call):
+        if call["name"] == "aot_joint_graph":
+            call["name"] = "aot_whole_graph"
 
-    monkeypatch.setattr(logging.getLogger("torch.__trace"), "filters", [rename])
-    with dynascope.prepare_debug(tmp_path):
+    with dynascope.prepare_debug(tmp_path), patching.patch(hooks.TRACE, rename):
         train(future)
     (graph,) = load(tmp_path).recording.graphs
     assert [stage.kind for stage in graph.stages] == ["captured", "forward", "backward"]

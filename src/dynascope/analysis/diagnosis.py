@@ -11,7 +11,7 @@ from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.places import Place, function_label
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
 from dynascope.recording import Dump
-from dynascope.text.terminal import counted
+from dynascope.text.terminal import counted, listed
 
 T = TypeVar("T")
 
@@ -81,6 +81,7 @@ class Diagnosis:
     skips: list[Skip]
     seconds: dict[str, float]  # By stage, on the slowest rank.
     notes: list[str]  # What capture did not see, or did not finish.
+    unseen: list[str]  # Compiled code whose breaks and recompiles are not in the counts.
     problems: list[str]  # Damage to the dump.
 
 
@@ -108,6 +109,7 @@ def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
         skips=_skips(parts),
         seconds=seconds,
         notes=[*_missing_ranks(parts), *_sentences(parts, _notes)],
+        unseen=_sentences(parts, _unseen),
         problems=problems(parts),  # Last, since reading sources may add to them.
     )
 
@@ -141,9 +143,30 @@ def _missing_ranks(parts: Sequence[Part]) -> list[str]:
     return [f"no dump here of {name_ranks(missing)}"] if 0 < len(missing) < size else []
 
 
+def blind_spots(parts: Sequence[Part]) -> list[str]:
+    """Each reason why the run may have had breaks or recompiles that the recordings do not hold."""
+    found = [f"the dump is not whole ({text})" for text in (*problems(parts), *_missing_ranks(parts))]
+    found += [f"not all compiled code was seen ({text})" for text in _sentences(parts, _unseen)]
+    for recording in (part.recording for part in parts):
+        found += ["the recording did not finish"] * (not recording.complete)
+        found += [f"capture failed at {fault.task}" for fault in recording.faults]
+    if not any(part.recording.compilations or part.recording.graphs for part in parts):
+        found.append("the recording holds no compilation")
+    return found
+
+
+def _unseen(part: Part) -> list[str]:
+    earlier = (part.origin(c.function) for c in part.recording.compilations if c.before_capture)
+    names = listed(list(dict.fromkeys(function_label(function.name) for function in earlier)), 4)
+    cure = "call torch.compiler.reset() first"
+    before = [f"the breaks and recompiles of {names}, compiled before the capture: {cure}"] if names else []
+    return [*part.recording.unseen, *before]
+
+
 def _notes(part: Part) -> list[str]:
     recording = part.recording
-    notes = [*recording.notes, *(f"dynascope failed at {f.task}: {f.message}" for f in recording.faults)]
+    notes = [*(f"not seen: {text}" for text in _unseen(part)), *recording.notes]
+    notes += [f"dynascope failed at {fault.task}: {fault.message}" for fault in recording.faults]
     notes += [f"numerics of {c.graph} ({c.direction}): {note}" for c in recording.checks for note in c.notes]
     if recording.checks and not recording.findings:
         compared = len({check.graph for check in recording.checks if check.compared})

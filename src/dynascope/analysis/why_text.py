@@ -96,7 +96,7 @@ def closing_summary(folder: str | os.PathLike[str]) -> str:
         diagnosis = diagnose(load_all(folder, details=False))
     except DumpError:
         return ""
-    if not (diagnosis.totals.functions or diagnosis.errors):
+    if not (diagnosis.totals.functions or diagnosis.errors or diagnosis.unseen):
         return ""
     items = _Items(diagnosis, everything=False)
     worst = [
@@ -128,14 +128,18 @@ def _verdict(diagnosis: Diagnosis) -> str:
     said.append(counted(totals.recompiles, "recompile"))
     if totals.recompiles > 1:
         said[-1] += f" from {counted(len(diagnosis.recompiles), 'cause')}"
-    return ", ".join(said)
+    return ", ".join(said) + (" seen, but not all compiled code was" if diagnosis.unseen else "")
 
 
 def _scope(diagnosis: Diagnosis, rank_groups: Sequence[RankGroup]) -> str:
     totals = diagnosis.totals
     scope = f"{counted(totals.functions, 'function')} traced into {counted(totals.graphs, 'graph')}"
     if not totals.functions:
-        scope = "Nothing was compiled"
+        scope = (
+            "Compiled code ran unseen; no compiling was recorded"
+            if diagnosis.unseen
+            else "Nothing was compiled"
+        )
     if diagnosis.torch_version:
         scope += f" by torch {clip(diagnosis.torch_version, 40)}"
     if diagnosis.ranks:

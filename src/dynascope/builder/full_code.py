@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import ast
 import inspect
-import linecache
 import re
 import textwrap
 import tokenize
-import warnings
+from dataclasses import dataclass, field
 
-from dynascope.builder.headers import as_comment, comment, describe, header, try_compile
-from dynascope.capture.dynamo.transformed import Texts
-from dynascope.capture.observer import Observer
-from dynascope.capture.session import Session
+from dynascope.builder.draft import Draft
+from dynascope.builder.headers import as_comment, comment, header
 from dynascope.recording.model import Compilation, Function, Guard, Location
 from dynascope.text.names import identifier
+from dynascope.text.syntax import try_compile, try_parse
 from dynascope.text.terminal import inert
 
+_ALWAYS_FRESH = 16  # Past so many entries the file waits until they have grown fourfold, or for the end.
 _LOOSER_THAN_AND = (ast.BoolOp, ast.IfExp, ast.Lambda, ast.NamedExpr, ast.Tuple)
 _TYPE_NOTE = re.compile(r"(.*\)), (type=.*)")
 
@@ -26,22 +25,43 @@ class _GuardTexts(dict[str, str]):
     """By compilation, since the file is written again for each new entry."""
 
 
-class FullCode(Observer):
-    def on_compiled(self, compilation: Compilation) -> None:
-        if compilation.transformed:
-            write_full_code(self.session, compilation)
+@dataclass
+class Texts:
+    """What the full code of a function is assembled from."""
+
+    transformed: dict[str, str] = field(default_factory=dict)  # By compilation.
+    resume_source: dict[str, str] = field(default_factory=dict)  # By function.
+    resume_names: dict[str, dict[str, None]] = field(default_factory=dict)  # What callers call it.
 
 
-def write_full_code(session: Session, changed: Compilation) -> None:
-    functions = {function.id: function for function in session.recording.functions}
-    root, above = functions[changed.function], set()
+class _Progress(dict[str, tuple[int, int]]):
+    """How many entries each function's family has, and how many of them its file shows."""
+
+
+def refresh(draft: Draft, entry: Compilation) -> None:
+    root, above = draft.functions[entry.function], set()
     while root.resume_of and root.id not in above:
         above.add(root.id)
-        root = functions[root.resume_of]
+        root = draft.functions[root.resume_of]
+    entries, shown = draft.state(_Progress).get(root.id, (0, 0))
+    draft.state(_Progress)[root.id] = entries + 1, shown
+    if entries < _ALWAYS_FRESH or entries >= 4 * shown:
+        _write(draft, root)
+
+
+def write_stale(draft: Draft) -> None:
+    for root, (entries, shown) in draft.state(_Progress).items():
+        if shown < entries:
+            _write(draft, draft.functions[root])
+
+
+def _write(draft: Draft, root: Function) -> None:
+    functions, progress = draft.functions, draft.state(_Progress)
+    progress[root.id] = progress[root.id][0], progress[root.id][0]
     family, sections = [root], []
     for function in family:  # Grows as resume functions turn up.
-        entries = session.recording.entries(function.id)
-        sections.append(_section(session, function, entries))
+        entries = draft.entries[function.id]
+        sections.append(_section(draft, function, entries))
         called = dict.fromkeys(resume for entry in entries for resume in entry.resumes)
         family += [functions[resume] for resume in called if functions[resume] not in family]
     assert root.location
@@ -53,18 +73,18 @@ def write_full_code(session: Session, changed: Compilation) -> None:
         "none; this file is for reading. The __transformed_code_*.py files take them on every backend.",
     )
     name = root.full_code or f"full_code_for_{root.id}.py"
-    root.full_code = session.write(name, opening + "\n\n".join(sections), "full_code").path
+    draft.changing(root).full_code = draft.write(name, opening + "\n\n".join(sections), "full_code").path
 
 
-def _section(session: Session, function: Function, entries: list[Compilation]) -> str:
-    texts = session.shared(Texts)
+def _section(draft: Draft, function: Function, entries: list[Compilation]) -> str:
+    texts = draft.state(Texts)
     if function.id in texts.resume_source:
         names = ", ".join(texts.resume_names[function.id])
         title = comment(f"==== {names}: resumes after a graph break. Before compiling, it reads:")
         source = texts.resume_source[function.id]
     else:
         title = comment(f"==== {function.name}, as written:")
-        source = _user_source(function)
+        source = _user_source(draft, function)
     parts = [title + source]
     if not entries:
         return parts[0] + "\n\n" + comment("It has no cache entry: it was not reached, or it runs eagerly.")
@@ -76,9 +96,9 @@ def _section(session: Session, function: Function, entries: list[Compilation]) -
         assert entry.transformed
         guard, text = f"__guard_{number}_for_{function.id}", texts.transformed[entry.id]
         parts.append(
-            comment(f"---- Cache entry {number} (compilation {entry.id})") + _guards(session, entry, guard)
+            comment(f"---- Cache entry {number} (compilation {entry.id})") + _guards(draft, entry, guard)
         )
-        parts.append(_pointers(session, entry) + text)
+        parts.append(_pointers(draft, entry) + text)
         target = re.search(r"(?m)^ *def (__transformed_code_\w+)", text)
         dispatch += [
             f"    if {guard}(L, G):",
@@ -94,9 +114,12 @@ def _callable_name(function: Function) -> str:
     return name if try_compile(f"{name}()") else f"_{name}"
 
 
-def _user_source(function: Function) -> str:
+def _user_source(draft: Draft, function: Function) -> str:
     assert function.location
-    lines = linecache.getlines(function.location.file)[function.location.line - 1 :]
+    lines = [
+        f"{line}\n"
+        for line in draft.source_lines.get(function.location.file, [])[function.location.line - 1 :]
+    ]
     if not lines:
         return "# Its source is not available.\n"
     try:
@@ -109,27 +132,25 @@ def _user_source(function: Function) -> str:
     return text if whole else as_comment(text)
 
 
-def _pointers(session: Session, entry: Compilation) -> str:
+def _pointers(draft: Draft, entry: Compilation) -> str:
     assert entry.transformed
     text = f"# This code on its own: {entry.transformed.file}\n" if entry.transformed.file else ""
-    for graph in filter(None, map(session.recording.graph, entry.graphs)):
+    for graph in filter(None, map(draft.graphs.get, entry.graphs)):
         text += f"# {graph.name} is a graph compiled by {inert(graph.backend)}; see {graph.name}.*\n"
         shown = ("captured", "joint", "forward", "backward", "output_code")
         text += "".join(f"#     {stage.file}\n" for stage in graph.stages if stage.kind in shown)
     return text
 
 
-def _guards(session: Session, entry: Compilation, name: str) -> str:
-    texts = session.shared(_GuardTexts)
+def _guards(draft: Draft, entry: Compilation, name: str) -> str:
+    texts = draft.state(_GuardTexts)
     if entry.id not in texts:
         lines, previous = [], None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for number, guard in enumerate(entry.guards):
-                if number == 0 or guard.location != previous:
-                    previous = guard.location
-                    lines.append(f"# {describe(previous) if previous else 'Not from any one line'}")
-                lines.append(("and " if number else "") + _condition(guard))
+        for number, guard in enumerate(entry.guards):
+            if number == 0 or guard.location != previous:
+                previous = guard.location
+                lines.append(f"# {draft.quote(previous) if previous else 'Not from any one line'}")
+            lines.append(("and " if number else "") + _condition(guard))
         body = "".join(f"        {line}\n" for line in lines or ["True"])
         texts[entry.id] = f"    return (\n{body}    )\n"
     return f"def {name}(L, G):\n{texts[entry.id]}"
@@ -140,9 +161,7 @@ def _condition(guard: Guard) -> str:
     code, note = inert(guard.code), ""
     if match := _TYPE_NOTE.fullmatch(code):
         code, note = match[1], f"  # {match[2]}"
-    try:
-        tree = ast.parse(code, mode="eval")
-        compile(tree, "<guard>", "eval", dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    tree = try_parse(code, "eval")
+    if tree is None or try_compile(tree, "eval") is None:
         return f"holds({guard.code!r})"
     return (f"({code})" if isinstance(tree.body, _LOOSER_THAN_AND) else code) + note

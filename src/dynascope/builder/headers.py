@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import linecache
-import os
 import textwrap
-import warnings
 from collections.abc import Iterable
-from types import CodeType
 
 from dynascope.recording.model import Location
 from dynascope.text.terminal import inert
@@ -20,13 +16,6 @@ _MOST_RANGES = 12
 def comment(text: str) -> str:
     wrapped = textwrap.wrap(inert(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
     return "".join(f"# {line}\n" for line in wrapped)
-
-
-def describe(location: Location) -> str:
-    """A user's line for a comment: its place and its text."""
-    source = linecache.getline(location.file, location.line).strip()
-    place = f"{os.path.basename(location.file)}:{location.line}"
-    return inert(f"{place}: {source[:200]}" if source else place)
 
 
 def header(what: str, locations: Iterable[Location], breakpoints: str) -> str:
@@ -49,16 +38,6 @@ def _ranges(numbers: set[int]) -> str:
     if len(starts) > _MOST_RANGES:
         starts, ends = starts[:1], ends[-1:]
     return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
-
-
-def try_compile(text: str, filename: str = "<dump>") -> CodeType | None:
-    """`text` compiled, never run; None if it is not valid Python."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return compile(text, filename, "exec", dont_inherit=True)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
 
 
 def as_comment(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Which `prepare_debug` blocks are open in this process, and which of them a thread's work goes to."""
+"""Opens and closes `prepare_debug` blocks. Blocks on one folder share a session."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dynascope.capture.closing import closing_message, compiled_count
+from dynascope.capture.listeners import set_open_blocks
+from dynascope.capture.observer import Observer
 from dynascope.capture.options import Options
 from dynascope.capture.ranks import find_rank
+from dynascope.capture.session import Session
 from dynascope.recording.folder import claim
-
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
+from dynascope.text.signals import raise_if_signalled, tolerating
 
 
 @dataclass(eq=False)
@@ -29,102 +28,97 @@ class Block:
 
 
 _lock = threading.RLock()
-_open: tuple[Block, ...] = ()
+_open: list[Block] = []
 _sessions: dict[Path, Session] = {}  # By real path, the latest used last.
 _inherited: list[Session] = []
-_aside: list[int] = []  # Threads that are compiling something of dynascope's own.
-
-
-def listeners() -> list[Session]:
-    """The sessions of the calling thread's blocks, innermost last; of all blocks if it has opened none."""
-    blocks, thread = _open, threading.get_ident()
-    if thread in _aside:
-        return []
-    return [block.session for block in blocks if block.thread == thread] or [b.session for b in blocks]
-
-
-@contextmanager
-def unrecorded() -> Iterator[None]:
-    """What this thread compiles inside goes to no dump."""
-    _aside.append(threading.get_ident())
-    try:
-        yield
-    finally:
-        _aside.remove(threading.get_ident())
 
 
 def sessions() -> list[Session]:
     return list(_sessions.values())
 
 
-def open_block(folder: Path, options: Options) -> Block:
-    global _open
+def is_running(session: Session) -> bool:
+    return any(block.session is session for block in _open)
+
+
+def open_block(folder: Path, options: Options, observers: Sequence[type[Observer]]) -> Block:
     with _lock:
-        key = folder.resolve()
-        session = _sessions.get(key)
-        running = any(block.session is session for block in _open)
         try:
-            if session is None or (not running and session.writer.was_deleted()):
-                session = _new_session(folder, session)
-            _sessions.pop(key, None)
-            _sessions[key] = session
-            block = Block(session, threading.get_ident(), compiled_count(session.recording))
-            _open = (*_open, block)
-            try:
-                if not running:
-                    session.start(options)
-            except BaseException:
-                _open = _open[:-1]
-                session.undo.close()
-                session.observers = []
-                raise
+            return reopen(_session_for(folder), options, observers)
         except OSError as error:
+            raise_if_signalled(error)
             cause = error.strerror or error
             raise OSError(error.errno, f"dynascope cannot write its dump: {cause}", str(folder)) from error
+
+
+def reopen(session: Session, options: Options, observers: Sequence[type[Observer]]) -> Block:
+    """While another block is open on the session, that one's options and observers hold."""
+    with _lock:
+        running = is_running(session)
+        block = Block(session, threading.get_ident(), compiled_count(session.recording))
+        _set_open([*_open, block])
+        try:
+            if not running:
+                session.start(options, observers)
+        except BaseException:
+            _set_open(_open[:-1])
+            session.abandon()
+            raise
         return block
 
 
 def close_block(block: Block, *, quiet: bool = False) -> None:
-    global _open
     with _lock:
         if block not in _open:
             return  # Opened by the parent of this forked process.
         session = block.session
-        others = tuple(other for other in _open if other is not block)
+        others = [other for other in _open if other is not block]
         if any(other.session is session for other in others):
-            _open = others
-            session.save(urgent=True)
+            _set_open(others)
+            session.save()
             return
         try:
             lines = session.finish()
         finally:
-            _open = others
-    if quiet:
-        return
-    with suppress(OSError, ValueError):  # The program may have closed the stream.
-        print(closing_message(session, block.compiled_before, lines), file=sys.stderr)
+            _set_open(others)
+    if not quiet:
+        message = closing_message(session.recording, session.root, block.compiled_before, lines)
+        with tolerating(OSError, ValueError):  # The program may have closed the stream.
+            print(session.writer.secrets.mask(message), file=sys.stderr)
 
 
-def _new_session(folder: Path, deleted: Session | None) -> Session:
-    from dynascope.capture.session import Session
+def _set_open(blocks: list[Block]) -> None:
+    _open[:] = blocks
+    set_open_blocks([(block.session, block.thread) for block in blocks])
 
-    if deleted and deleted.claim.lock:
-        deleted.claim.lock.release()
-    rank, world_size = find_rank()
-    return Session(claim(folder, rank, world_size), rank, world_size)
+
+def _session_for(folder: Path) -> Session:
+    key = folder.resolve()
+    for path, other in list(_sessions.items()):
+        is_gone = other.writer.was_deleted() if path == key else not os.path.lexists(other.root)
+        if is_gone and not is_running(other):
+            _sessions.pop(path).claim.release()
+    if (session := _sessions.pop(key, None)) is None:
+        rank, world_size = find_rank()
+        session = Session(claim(folder, rank, world_size), rank, world_size)
+    _sessions[key] = session
+    return session
 
 
 @atexit.register
-def _close_forgotten_blocks() -> None:
-    for block in reversed(_open):
+def _end_with_the_process() -> None:
+    for block in reversed(list(_open)):
         close_block(block)
+    for session in sessions():
+        session.claim.release()
 
 
 def _leave_dumps_to_the_parent() -> None:
-    global _lock, _open
+    global _lock
     _inherited.extend(_sessions.values())  # Collecting them here would release the parent's locks.
     _sessions.clear()
-    _lock, _open = threading.RLock(), ()
+    _lock = threading.RLock()
+    _set_open([])
 
 
 if hasattr(os, "register_at_fork"):

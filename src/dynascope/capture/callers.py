@@ -6,17 +6,15 @@ import itertools
 import os
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING
 
-from torch._dynamo import convert_frame, eval_frame
+from torch._dynamo import convert_frame
 
 import dynascope
+from dynascope.capture.session import Session
 from dynascope.capture.sources import TORCH_FOLDER, is_library
 from dynascope.recording import Location
 from dynascope.text.names import RESUME_PREFIX
-
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
+from dynascope.torch_internals import hooks
 
 _OUR_FOLDER = os.path.dirname(dynascope.__file__) + os.sep
 _CALL_NUMBER = "__dynascope_call"
@@ -29,7 +27,7 @@ def is_machinery(file: str) -> bool:
 
 
 def torch_caller() -> FrameType:
-    """The frame that called into our wrappers."""
+    """The frame that called the hooked function."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_OUR_FOLDER):
         frame = frame.f_back
@@ -73,7 +71,7 @@ def _stack() -> list[FrameType]:
 def _entry(frames: list[FrameType]) -> int:
     """The position of torch.compile's outermost wrapper."""
     for position, frame in enumerate(frames):
-        if frame.f_code.co_name == "compile_wrapper" and frame.f_globals is vars(eval_frame):
+        if hooks.COMPILED_CALL.matches(frame):
             return position
     return len(frames)
 
@@ -84,7 +82,7 @@ def _locate(session: Session, frame: FrameType) -> Location | None:
     name = os.path.basename(file)
     if not name.startswith("__transformed_code_"):
         return session.locate(file, line, frame.f_code.co_name)
-    for compilation in session.recording.compilations:
+    for compilation in reversed(session.recording.compilations):
         if (code := compilation.transformed) and code.file == name:
             return next((link.location for link in code.links if link.line == line and link.location), None)
     return None

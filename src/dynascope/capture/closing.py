@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import shlex
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from dynascope.recording.model import Recording
 from dynascope.text.terminal import counted, listed
-
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
 
 _MOST_NAMES = 4
 
@@ -20,20 +17,24 @@ def compiled_count(recording: Recording) -> int:
     return frames + sum(not graph.compilation for graph in recording.graphs)
 
 
-def closing_message(session: Session, compiled_before: int, observers_lines: list[str]) -> str:
-    recording = session.recording
+def closing_message(
+    recording: Recording, root: Path, compiled_before: int, observers_lines: list[str]
+) -> str:
     functions = [function.full_code for function in recording.functions if function.full_code]
     if compiled_count(recording) > compiled_before:
         held = f"{counted(len(functions), 'compiled function')} and {counted(len(recording.graphs), 'graph')}"
-        lines = [f"dynascope: wrote {held} to {session.root}"]
+        lines = [f"dynascope: wrote {held} to {root}"]
+    elif recording.unseen or any(compilation.before_capture for compilation in recording.compilations):
+        lines = [f"dynascope: saw no compiling, only code that was compiled earlier (the dump is in {root})."]
     else:
-        lines = [f"dynascope: nothing was compiled inside the block (the dump is in {session.root})."]
+        lines = [f"dynascope: nothing was compiled inside the block (the dump is in {root})."]
         if not functions:
             lines.append("torch.compile works at the first call: call the compiled function in the block.")
+    lines += [f"Not seen: {text}" for text in recording.unseen[:_MOST_NAMES]]
     if functions:
         lines.append(f"Start with {some(functions)}")
     if recording.errors:
-        lines.append(f"The compiler raised an error. See: dynascope why {shlex.quote(str(session.root))}")
+        lines.append(f"The compiler raised an error. See: dynascope why {shlex.quote(str(root))}")
     lines += breakpoint_lines(recording)
     lines += observers_lines
     if recording.faults:

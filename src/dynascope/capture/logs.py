@@ -5,12 +5,15 @@ from __future__ import annotations
 import logging
 import re
 import threading
-from typing import Any, TextIO
+from collections.abc import Iterator
 
 from torch._logging._internal import log_registry
 
+from dynascope.builder import events
 from dynascope.capture.observer import Observer
-from dynascope.text.names import identifier
+from dynascope.text.signals import raise_if_signalled
+from dynascope.torch_internals.listening import listen
+from dynascope.torch_internals.patching import Call, patch_attribute
 
 # What TORCH_LOGS="+dynamo,+aot,+inductor" shows.
 _TREES = ("torch._dynamo.", "torch._functorch.", "torch._inductor.", "torch.fx.experimental.symbolic_shapes.")
@@ -19,36 +22,26 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # Some messages hold pi
 _FORMATTER = logging.Formatter()
 
 
-class _Paths(dict[str, str]):
-    """Each compilation's log in the dump, by its id."""
-
-
 class DebugLogs(Observer):
     def start(self) -> None:
         if not self.session.options.log:
             return
         self._heard: set[str] = set()
         self._hearing = threading.Lock()  # Not the session's: loggers are made under import locks.
-        self._file: TextIO | None = None
-        self._path = ""
         manager = logging.Logger.manager
-        self.session.undo.callback(self._close)
-        self.session.patch(manager, "getLogger", self._follow_new_loggers)  # torch imports much on demand.
+        # torch imports much on demand.
+        self.session.undo.enter_context(patch_attribute(manager, "getLogger", self._follow_new_loggers))
         for logger in list(manager.loggerDict.values()):
             self._hear(logger)
 
     def summary(self) -> list[str]:
-        paths = list(self.session.shared(_Paths).values())
+        paths = [file.path for file in self.session.recording.files if file.kind == "log"]
         return [f"The debug logs are in {paths[0].rpartition('/')[0]}/"] if paths else []
 
-    def _follow_new_loggers(self, get_logger: Any) -> Any:
-        def get_heard_logger(*args: Any, **kwargs: Any) -> Any:
-            logger = get_logger(*args, **kwargs)
-            with self.session.attempt("following a new logger"):
-                self._hear(logger)
-            return logger
-
-        return get_heard_logger
+    def _follow_new_loggers(self, call: Call) -> Iterator[None]:
+        yield
+        with self.session.attempt("following a new logger"):
+            self._hear(call.result)
 
     def _hear(self, logger: object) -> None:
         if not isinstance(logger, logging.Logger) or not f"{logger.name}.".startswith(_TREES):
@@ -58,33 +51,20 @@ class DebugLogs(Observer):
         with self._hearing:
             if logger.name not in self._heard:
                 self._heard.add(logger.name)
-                self.session.listen(logger, self._append)
+                self.session.undo.enter_context(listen(logger, self._append, logging.DEBUG))
 
     def _append(self, record: logging.LogRecord) -> None:
-        text = _describe(record)  # First, since making a lazy message can itself log.
-        session, paths = self.session, self.session.shared(_Paths)
-        compilation = session.current_compilation()
-        key = compilation.id if compilation else ""
-        if key not in paths:
-            name = f"{identifier(key)}.{compilation.function}" if compilation else "other"
-            paths[key] = session.write(f"logs/{name}.log", "", "log", compilation=compilation).path
-        if self._file is None or self._path != paths[key]:
-            self._close()
-            self._path = paths[key]
-            self._file = (session.root / self._path).open("a", encoding="utf-8", errors="backslashreplace")
-        self._file.write(text)
-        self._file.flush()  # The last lines before a crash are the ones that matter.
-
-    def _close(self) -> None:
-        file, self._file = self._file, None
-        if file:
-            file.close()
+        session = self.session
+        if session.is_listening():
+            with session.lock, session.attempt(f"reading the log {record.name}"):
+                session.emit(events.Logged(session.current_id(), _describe(record)))
 
 
 def _describe(record: logging.LogRecord) -> str:
     try:
         message = record.getMessage()
     except Exception as error:  # Debug messages are seldom printed, so some are broken.
+        raise_if_signalled(error)
         message = f"{record.msg!r} (could not be formatted: {type(error).__name__})"
     if record.exc_info and record.exc_info[0]:
         message += f"\n{_FORMATTER.formatException(record.exc_info)}"

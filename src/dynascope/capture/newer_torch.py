@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from dynascope.builder import events
 from dynascope.capture.closing import some
 from dynascope.capture.observer import Observer
 from dynascope.recording.model import Recording
@@ -28,7 +29,7 @@ class NewerTorch(Observer):
     def start(self) -> None:
         self._note = ""
 
-    def finish(self) -> None:
+    def publish(self) -> None:
         recording = self.session.recording
         if tuple(map(int, re.findall(r"\d+", recording.torch_version)[:2])) <= NEWEST_TESTED:
             return
@@ -36,8 +37,7 @@ class NewerTorch(Observer):
         opening = f"torch {recording.torch_version} is newer than {newest}, the newest that dynascope knows."
         missing = "; ".join(_missing(recording))
         self._note = f"{opening} " + (f"Missing: {missing}." if missing else "Nothing was found missing.")
-        earlier = [note for note in recording.notes if not note.startswith(opening)]
-        recording.notes = [*earlier, self._note]
+        self.session.emit(events.Noted(self._note, replaces=opening))
 
     def summary(self) -> list[str]:
         return [self._note] if self._note else []

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
+from dynascope.capture.session import Session
 from dynascope.recording.model import Compilation, Graph
 
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
 
-
-@dataclass(frozen=True)
-class TraceEvent:
+@dataclass
+class TraceRecord:
     """One record of torch's structured trace."""
 
     kind: str  # For an artifact, its name.
     data: Any
-    payload: str
+    make_payload: Callable[[], Any] | None
     compilation: Compilation | None
+
+    @cached_property
+    def payload(self) -> Any:
+        """Often slow to make, so it waits until it is asked for."""
+        return (self.make_payload and self.make_payload()) or ""
 
 
 @dataclass
@@ -36,13 +41,16 @@ class Frame:
 class Observer:
     """Lives for one block. The session calls each method under its lock and records what it raises."""
 
+    TRACE_KINDS: ClassVar[frozenset[str]] = frozenset()
+    """The records that `on_trace` is called for."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
 
     def start(self) -> None:
-        """Install hooks, through `session.patch`, `session.listen` or `session.undo`."""
+        """Install hooks, through `session.before`, `after` and `around`."""
 
-    def on_trace(self, event: TraceEvent) -> None:
+    def on_trace(self, record: TraceRecord) -> None:
         """Called in the compiling thread, at the point where torch logs the record."""
 
     def on_graph(self, graph: Graph, gm: Any, example_inputs: list[Any]) -> None:
@@ -54,11 +62,11 @@ class Observer:
     def on_bytecode(self, frame: Frame) -> None:
         """Dynamo has the frame's new code, and has not yet built its guards."""
 
-    def on_compiled(self, compilation: Compilation) -> None:
-        """Dynamo has finished with a frame, well or badly."""
-
     def finish(self) -> None:
-        """The block is ending and the hooks are gone. The manifest is saved afterwards."""
+        """The block is ending and the hooks are gone."""
+
+    def publish(self) -> None:
+        """Every observer has finished, and every file but the manifest is written."""
 
     def summary(self) -> list[str]:
         """Lines for the closing message."""

@@ -4,14 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-BREAK_STAGES = {
-    "dynamo": ("torch._dynamo.convert_frame", "_compile"),
-    "aot": ("torch._functorch.aot_autograd", "aot_module_simplified"),
-    "lowering": ("torch._inductor.graph", "GraphLowering.run"),
-    "scheduler": ("torch._inductor.scheduler", "Scheduler.codegen"),
-}
-"""The function of torch at which each stage begins."""
-
 
 @dataclass(frozen=True)
 class Options:

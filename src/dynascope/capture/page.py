@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from contextlib import suppress
+from dataclasses import replace
 
 from filelock import FileLock
 
 from dynascope.capture.observer import Observer
 from dynascope.explorer.report import write_page, write_report
-from dynascope.recording import Dump, DumpError, load_all
+from dynascope.recording import Dump, DumpError, load, load_all
 from dynascope.recording.folder import LOCKS
 from dynascope.recording.writer import PAGE
+from dynascope.text.signals import tolerating
 
 MOST_MERGED_RANKS = 8  # Reading more dumps than this would hold the job up.
 _MERGE_SECONDS = 120
@@ -21,9 +22,13 @@ class Page(Observer):
     def start(self) -> None:
         self._lines: list[str] = []
 
-    def finish(self) -> None:
+    def publish(self) -> None:
         session = self.session
-        page = write_page([Dump(session.root, session.recording)], session.writer)
+        session.save()
+        # Secrets are masked on the way to disk.
+        dump = load(session.root) if session.writer.secrets.masked else Dump(session.root, session.recording)
+        dump.recording = replace(dump.recording, complete=True, journal="")
+        page = write_page([dump], session.writer)
         self._lines = [f"Open {page} in a browser"]
         ranks = session.recording.world_size or 1
         if ranks > 1 and session.root.name == f"rank_{session.recording.rank}":
@@ -38,13 +43,13 @@ class Page(Observer):
 
     def _merge(self, ranks: int) -> None:
         """Each rank saves before it looks at the others, so the last to end sees them all complete."""
-        self.session.writer.save()
+        self.session.close_manifest()
         folder = self.session.root.parent
         if not all((folder / f"rank_{rank}" / PAGE).exists() for rank in range(ranks)):
             return
         # Without locks, or with one that is held too long, the command in the closing message does this.
         with (
-            suppress(DumpError, NotImplementedError, TimeoutError),
+            tolerating(DumpError, NotImplementedError, TimeoutError),
             FileLock(folder / LOCKS / "page", _MERGE_SECONDS),
         ):
             if all(dump.recording.complete for dump in load_all(folder, details=False)):

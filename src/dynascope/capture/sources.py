@@ -6,18 +6,18 @@ import linecache
 import os
 import re
 import sysconfig
-from collections.abc import Iterator
+import tokenize
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import CodeType
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 
-from dynascope.builder.headers import try_compile
-from dynascope.recording.model import Location, SourceFile
-from dynascope.text.names import identifier
-
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
+from dynascope.builder import events
+from dynascope.recording.model import Location
+from dynascope.text.signals import tolerating
+from dynascope.text.syntax import nested_codes, try_compile
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -30,44 +30,34 @@ def is_library(file: str) -> bool:
     )
 
 
-def outside_torch(stack: list[Location]) -> Location | None:
-    """The innermost line that is not torch's own, or else the innermost."""
-    lines = [place for place in stack if not place.file.startswith(TORCH_FOLDER)] or stack
-    return lines[-1] if lines else None
-
-
-def nested_codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_codes(constant)
-
-
 class Sources:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(
+        self, emit: Callable[[events.Event[Any]], Any], attempt: Callable[[str], AbstractContextManager[None]]
+    ) -> None:
+        self._emit, self._attempt = emit, attempt
         self.files: set[str] = set()
         self._stacks: dict[str, list[Location]] = {}
-        self._editable: dict[str, tuple[str, str]] = {}  # The copy's path and text, for the user's own files.
+        self._editable: dict[str, tuple[object, str]] = {}  # The version and text of the user's own files.
 
     def follow_edits(self, code: CodeType) -> None:
         """Before `code` is compiled: a notebook's user edits a module, reloads it and compiles again."""
-        for file, (path, copied) in self._editable.items():
-            cached, text = linecache.cache.get(file), _current_text(file)
-            if not text or text == copied:
+        for file, (version, copied) in self._editable.items():
+            if (now := _version(file)) == version:
                 continue
-            note = f"{file} changed during the run, so some lines may be quoted from the wrong version of it"
-            if note not in self._session.recording.notes:
-                self._session.recording.notes.append(note)
-            if file != code.co_filename or _defines(text, code) or not _defines(copied, code):
-                self._editable[file] = self._session.write(path, text, "source").path, text
-            elif cached:  # The dump's comments quote this cache, which was right.
-                linecache.cache[file] = cached
+            if (text := _current_text(file) or copied) != copied:
+                note = (
+                    f"{file} changed during the run, so some lines may be quoted from the wrong version of it"
+                )
+                self._emit(events.Noted(note))
+                if file == code.co_filename and _defines(copied, code) and not _defines(text, code):
+                    continue
+                self._emit(events.SourceRead(file, text))
+            self._editable[file] = now, text
 
     def locate(self, file: str, line: int, function: str = "") -> Location:
         if file not in self.files:
             self.files.add(file)
-            with self._session.attempt(f"copying {file}"):
+            with self._attempt(f"copying {file}"):
                 self._copy(file)
         return Location(file, line, function)
 
@@ -80,20 +70,24 @@ class Sources:
         return list(self._stacks[text])
 
     def _copy(self, file: str) -> None:
+        version = _version(file)
         if text := _current_text(file):
-            stem = identifier(os.path.splitext(os.path.basename(file))[0])
-            # Not .py: a notebook's cell need not compile, and a copy must not be taken for the original.
-            name = self._session.numbered(f"sources/{stem}.{{}}.txt")
-            copy = self._session.write(name, text, "source")
-            self._session.recording.sources.append(SourceFile(file, copy.path, is_library(file)))
+            self._emit(events.SourceRead(file, text, is_library(file)))
             if not is_library(file):
-                self._editable[file] = copy.path, text
+                self._editable[file] = version, text
+
+
+def _version(file: str) -> object:
+    with tolerating(OSError, ValueError):
+        status = os.stat(file)
+        return status.st_mtime_ns, status.st_size, status.st_ino
+    return linecache.cache.get(file)
 
 
 def _current_text(file: str) -> str:
-    if os.path.isfile(file):  # Otherwise the cache may hold the only text there is.
-        linecache.checkcache(file)
-    return "".join(linecache.getlines(file))
+    with tolerating(OSError, ValueError, SyntaxError), tokenize.open(file) as source:
+        return source.read()
+    return "".join(linecache.getlines(file))  # Of a notebook's cell, or a module in an archive.
 
 
 def _defines(text: str, code: CodeType) -> bool:

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dynascope._alias import alias_depyf
-from dynascope.capture.options import BREAK_STAGES, Options
+from dynascope.capture.options import Options
 from dynascope.cli import _program
 from dynascope.cli._numbers import positive
 from dynascope.cli._program import parse as parse
 from dynascope.cli._trigger import WhenCompilerLoads
+from dynascope.text.signals import raise_if_signalled
+from dynascope.torch_internals.hooks import STAGES
 from dynascope.torch_internals.presence import needs_torch, require_torch
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--break-at",
         metavar="STAGE",
-        choices=list(BREAK_STAGES),
+        choices=list(STAGES),
         action="append",
         default=[],
         help="pause inside the compiler at one of: %(choices)s (may be repeated)",
@@ -130,9 +132,11 @@ class _Capture:
         try:
             require_torch()
             from dynascope.capture.blocks import open_block
+            from dynascope.live.observers import OBSERVERS
 
-            self._block = open_block(self._folder, self._options)
+            self._block = open_block(self._folder, self._options, OBSERVERS)
         except Exception as error:  # This runs inside one of the program's imports.
+            raise_if_signalled(error)
             if os.environ.get("DYNASCOPE_STRICT") == "1":
                 raise
             _say(f"dynascope: the program runs without capture: {error}")
@@ -147,7 +151,7 @@ class _Capture:
             sys.stdout.flush()  # On one terminal or pipe, the program's output comes before ours.
         close_block(self._block)
         session = self._block.session
-        if not session.recording.compilations and not session.recording.graphs:
+        if not (session.recording.compilations or session.recording.graphs or session.recording.unseen):
             _say("  Child processes are not captured: start each under `dynascope run`, as torchrun can.")
             return
         with session.attempt("summing up"):

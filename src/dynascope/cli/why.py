@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from dynascope.analysis.diagnosis import Diagnosis, diagnose, problems
+from dynascope.analysis.diagnosis import Diagnosis, blind_spots, diagnose, problems
 from dynascope.analysis.lines import QueryError, explain_kernel, explain_line
 from dynascope.analysis.lines_text import kernel_report, line_report
 from dynascope.analysis.parts import Part, as_parts
@@ -77,11 +77,8 @@ def _summarise(args: argparse.Namespace) -> int:
     if any(dump.damaged for dump in dumps):
         warn(args, [f"the answer may be incomplete: {problem}" for problem in diagnosis.problems[:1]])
         return TROUBLE
-    if budgets and not all(dump.recording.complete for dump in dumps):
-        warn(args, ["the recording did not finish, so it cannot show that the budget was kept"])
-        return TROUBLE
-    if budgets and (faults := [fault for dump in dumps for fault in dump.recording.faults]):
-        warn(args, [f"capture failed at {faults[0].task}, so it cannot show that the budget was kept"])
+    if budgets and (reasons := blind_spots(as_parts(dumps))):
+        warn(args, [f"{reasons[0]}, so it cannot show that the budget was kept"])
         return TROUBLE
     return 0
 

@@ -29,8 +29,9 @@ class _Capture(ContextDecorator, AbstractContextManager[None]):
     def __enter__(self) -> None:
         require_torch()
         from dynascope.capture.blocks import open_block
+        from dynascope.live.observers import OBSERVERS
 
-        self._blocks.append(open_block(Path(os.path.abspath(self._folder)), self._options))
+        self._blocks.append(open_block(Path(os.path.abspath(self._folder)), self._options, OBSERVERS))
 
     def __exit__(self, *exception: object) -> None:
         from dynascope.capture.blocks import close_block
@@ -83,8 +84,9 @@ def debug() -> Iterator[None]:
     """Say where the dumped files are, pause once, then run the block with breakpoints in them live."""
     require_torch()
     from dynascope.capture.debugger.debugging import debugging, describe_files
+    from dynascope.capture.debugger.late_backward import following_backward
 
-    with debugging():
+    with debugging(), following_backward():
         print(describe_files(), flush=True)
         breakpoint()
         yield  # Set breakpoints in the files named above, then continue.

@@ -74,6 +74,7 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     if not callable(fn):
         raise TypeError(f"expected a function or nn.Module, not {type(fn).__name__}")
     require_torch("dynascope.compare")
+    from dynascope.builder import events
     from dynascope.numerics import fresh
     from dynascope.numerics.judge import Baseline
     from dynascope.numerics.observer import Numerics
@@ -96,11 +97,11 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
                     observer.report(found, whole, 1)
             except Incomparable as reason:
                 whole.notes.append(f"{name} was not compared with its captured graphs: {reason}")
-                recording.checks.append(whole)
+                session.emit(events.CheckBegan(whole))
             stack.close()
             with host.paused():
                 timings = call.time(compiled, name)
-        recording.call_benchmarks.append(timings)
+        session.emit(events.CallTimed(timings))
         session.save()
     return Comparison(recording.findings[before[0] :], recording.checks[before[1] :], session.root, timings)
 
@@ -109,11 +110,13 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
 def _session() -> Iterator[Session]:
     """That of the enclosing `prepare_debug`, or else a new one in a temporary folder."""
     from dynascope.capture import blocks
+    from dynascope.capture.listeners import listeners
+    from dynascope.live.observers import OBSERVERS
 
-    if sessions := blocks.listeners():
+    if sessions := listeners():
         yield sessions[-1]
         return
-    block = blocks.open_block(Path(tempfile.mkdtemp(prefix="dynascope_compare_")), Options())
+    block = blocks.open_block(Path(tempfile.mkdtemp(prefix="dynascope_compare_")), Options(), OBSERVERS)
     try:
         yield block.session
     finally:

@@ -10,14 +10,12 @@ import functools
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._dynamo.backends import common
-from torch._dynamo.output_graph import OutputGraph
-from torch._inductor import compile_fx, config
+from torch._inductor import config
 
 from dynascope.capture.fx.first_call import hint
 from dynascope.numerics.code import Code, Piece, cursor
@@ -26,7 +24,9 @@ from dynascope.numerics.memory import Footprint
 from dynascope.numerics.recompiler import inductor_settings, keep_output
 from dynascope.numerics.watch import Host, Watch
 from dynascope.text.spelling import spell
-from dynascope.torch_internals import dispatch, patching
+from dynascope.torch_internals import dispatch, hooks, patching
+from dynascope.torch_internals.entries import Hook
+from dynascope.torch_internals.patching import Call
 
 if TYPE_CHECKING:
     from dynascope.capture.session import Session
@@ -79,41 +79,31 @@ class _Hooks:
         self._watched: weakref.WeakSet[_Watched] = weakref.WeakSet()
         self._switches: weakref.WeakSet[_Switch] = weakref.WeakSet()
 
-    def around_backend(self, call_backend: Any) -> Any:
-        def call_watched(output: Any, gm: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            subject = None
-            # Compiled autograd's graphs take their inputs in a list, which they empty as they go.
-            if not output.export and not any(isinstance(value, (list, tuple)) for value in inputs):
-                with self._session.attempt("keeping a graph for the numerics checks"):
-                    names, footprint = _input_names(gm), _footprint(gm)
-                    subject = Subject(Code.of(gm))
-            outer = self._now.subject, self._now.refusal
-            self._now.subject, self._now.refusal = subject, ""
-            try:
-                compiled = call_backend(output, gm, inputs, *args, **kwargs)
-            finally:
-                refusal = self._now.refusal
-                self._now.subject, self._now.refusal = outer
-            graph = self._session.current_graph()
-            if subject is None or graph is None:
-                return compiled
-            subject.compiled = compiled
-            watched = _Watched(compiled, Watch(self._host, graph.name, subject, names, footprint, refusal))
-            self._watched.add(watched)
-            return watched
+    def around_backend(self, call: Call) -> Iterator[None]:
+        subject, gm = None, call["gm"]
+        # Compiled autograd's graphs take their inputs in a list, which they empty as they go.
+        if not call["self"].export and not any(isinstance(v, (list, tuple)) for v in call["example_inputs"]):
+            with self._session.attempt("keeping a graph for the numerics checks"):
+                names, footprint = _input_names(gm), _footprint(gm)
+                subject = Subject(Code.of(gm))
+        outer = self._now.subject, self._now.refusal
+        self._now.subject, self._now.refusal = subject, ""
+        yield
+        refusal = self._now.refusal
+        self._now.subject, self._now.refusal = outer
+        graph = self._session.current_graph()
+        if subject and graph and call.error is None:
+            subject.compiled = call.result
+            watch = Watch(self._host, graph.name, subject, names, footprint, refusal)
+            call.result = _Watched(call.result, watch)
+            self._watched.add(call.result)
 
-        return call_watched
-
-    def around_aot(self, aot: Any) -> Any:
-        def aot_watched(*args: Any, **kwargs: Any) -> Any:
-            if subject := self._now.subject:
-                table = dict(kwargs.get("decompositions") or {})
-                # As plain functions, the compilers also keep AOTAutograd's cache from hiding the graphs.
-                for name in _COMPILERS.keys() & {name for name, value in kwargs.items() if value}:
-                    kwargs[name] = self._around_compiler(kwargs[name], subject, _COMPILERS[name], table)
-            return aot(*args, **kwargs)
-
-        return aot_watched
+    def around_aot(self, call: Call) -> None:
+        if subject := self._now.subject:
+            kwargs, table = call.kwargs, dict(call.kwargs.get("decompositions") or {})
+            # As plain functions, the compilers also keep AOTAutograd's cache from hiding the graphs.
+            for name in _COMPILERS.keys() & {name for name, value in kwargs.items() if value}:
+                kwargs[name] = self._around_compiler(kwargs[name], subject, _COMPILERS[name], table)
 
     def _around_compiler(self, compiler: Any, subject: Subject, direction: str, table: Any) -> Any:
         pieces = weakref.ref(subject)  # AOTAutograd keeps its backward compiler for as long as the graph.
@@ -138,23 +128,19 @@ class _Hooks:
         # Backward is compiled at its first call, which may come from inside a compiled function.
         return torch.compiler.disable(compile_watched) if direction == "backward" else compile_watched
 
-    def around_inductor(self, compile_graph: Any) -> Any:
-        def compile_watched(gm: Any, *args: Any, **kwargs: Any) -> Any:
-            piece, self._now.piece = self._now.piece, None
-            if piece and _arity(gm.graph) != _arity(piece.code.graph):
-                piece = None  # Freezing has folded the parameters in, so this graph cannot stand for that.
-            if piece:
-                with self._session.attempt("keeping a graph for the numerics checks"):
-                    # By now an inference graph, too, draws its random numbers in Inductor's way.
-                    piece.code, piece.inductor_settings = Code.of(gm, piece.direction), inductor_settings()
-                    if config.triton.cudagraphs and torch.cuda.is_initialized():
-                        self._now.refusal = "running a CUDA graph again would overwrite the job's outputs"
-            compiled = compile_graph(gm, *args, **kwargs)
-            if piece:
-                keep_output(piece, compiled)
-            return compiled
-
-        return compile_watched
+    def around_inductor(self, call: Call) -> Iterator[None]:
+        piece, self._now.piece, gm = self._now.piece, None, call["gm"]
+        # If freezing has folded the parameters in, this graph cannot stand for that one.
+        if piece is None or _arity(gm.graph) != _arity(piece.code.graph):
+            return
+        with self._session.attempt("keeping a graph for the numerics checks"):
+            # By now an inference graph, too, draws its random numbers in Inductor's way.
+            piece.code, piece.inductor_settings = Code.of(gm, piece.direction), inductor_settings()
+            if config.triton.cudagraphs and torch.cuda.is_initialized():
+                self._now.refusal = "running a CUDA graph again would overwrite the job's outputs"
+        yield
+        if call.error is None:
+            keep_output(piece, call.result)
 
     def release(self) -> None:
         """The wrappers stay in the compiled code, but hold nothing more and only pass calls on."""
@@ -169,16 +155,16 @@ class _Hooks:
 def watching(session: Session, host: Host) -> Iterator[None]:
     """Graphs that are compiled inside are checked until it ends."""
     own = _Hooks(session, host)
-    places: list[tuple[Any, str, Callable[[Any], Any]]] = [
-        (OutputGraph, "call_user_compiler", own.around_backend),
-        (common, "aot_module_simplified", own.around_aot),
-        (compile_fx, "_compile_fx_inner", own.around_inductor),
-    ]
+    handlers: dict[Hook, patching.Handler] = {
+        hooks.CALL_BACKEND: own.around_backend,
+        hooks.AOT_MODULE: own.around_aot,
+        hooks.LOWER_GRAPH: own.around_inductor,
+    }
     with ExitStack() as stack:
         stack.callback(own.release)
-        for owner, name, wrap in places:
+        for hook, handler in handlers.items():
             stack.enter_context(
-                patching.patch(owner, name, wrap, lambda: session.hears() and not cursor.busy)
+                patching.patch(hook, handler, lambda: session.is_listening() and not cursor.busy)
             )
         yield
 

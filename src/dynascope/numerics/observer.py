@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from dynascope.builder.headers import comment, describe
+from dynascope.builder import events
+from dynascope.builder.headers import comment
 from dynascope.capture.observer import Observer
-from dynascope.capture.sources import outside_torch
 from dynascope.numerics.text import summary_lines
 from dynascope.recording.model import Finding, Graph, Location, NumericsCheck
+from dynascope.recording.stacks import outside_torch
+from dynascope.torch_internals.hiding import hide_our_code
 
 if TYPE_CHECKING:
     from dynascope.numerics.code import Site
@@ -41,9 +43,10 @@ class Numerics(Observer):
             Recompiler(),
             guard=lambda: session.attempt("checking a graph's numbers"),
             report=self.report,
-            register=session.recording.checks.append,
+            register=lambda check: session.emit(events.CheckBegan(check)),
         )
         with watching(session, host):
+            hide_our_code()
             yield host
 
     def summary(self) -> list[str]:
@@ -59,10 +62,10 @@ class Numerics(Observer):
             finding.operators, finding.inputs = found.operators, found.inputs
             finding.details = list(found.details)
             self._place(finding, found, graph)
-            session.recording.findings.append(finding)
+            session.emit(events.FindingMade(finding))
             if found.reproducer:
                 self._write_reproducer(finding, found, graph)
-            session.save(urgent=True)  # A job that has gone to NaN is often killed next.
+            session.save()  # A job that has gone to NaN is often killed next.
         return finding
 
     def _line(self, site: Site) -> Location | None:
@@ -110,14 +113,18 @@ class Numerics(Observer):
     def _write_reproducer(self, finding: Finding, found: Discovery, graph: Graph | None) -> None:
         assert found.reproducer
         stem = self.session.numbered(f"findings/{finding.graph or 'call'}.{finding.kind}.{{}}")
+        name = graph.name if graph else ""
 
         def save(ending: str, content: str | bytes) -> str:
             kind = "reproducer" if ending == "py" else "reproducer_part"
-            return self.session.write(f"{stem}.{ending}", content, kind, graph=graph).path
+            return self.session.emit(events.FileMade(f"{stem}.{ending}", content, kind, graph=name)).path
 
         header = comment("Reproduces a finding of dynascope's numerics checks.") + "#\n"
         header += (
-            "".join(comment(text) for text in [finding.message, *map(describe, finding.locations)]) + "#\n"
+            "".join(
+                comment(text) for text in [finding.message, *map(self.session.draft.quote, finding.locations)]
+            )
+            + "#\n"
         )
         try:
             script = found.reproducer.script(header, finding.kind, lambda *file: save(*file).split("/")[-1])

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dynascope.capture import blocks
+from dynascope.capture.listeners import unrecorded
 from dynascope.numerics.call import Modes, RandomState, copy_all
 from dynascope.numerics.code import Code, Excerpt, Piece
 from dynascope.torch_internals import dispatch
@@ -25,7 +25,7 @@ class Recompiler:
         disabled, state = logging.root.manager.disable, RandomState()
         logging.disable(logging.CRITICAL)
         try:
-            with blocks.unrecorded(), Modes().applied():
+            with unrecorded(), Modes().applied():
                 yield
         finally:
             logging.disable(disabled)

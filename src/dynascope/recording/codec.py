@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from dynascope.recording.model import Location
 
 T = TypeVar("T")
-StoreBulk = Callable[[object, str, list[Any]], str]
+StoreBulk = Callable[[Any, str, list[Any]], Any]
 FetchBulk = Callable[[str], Any]
 
 

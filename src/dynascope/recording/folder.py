@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from contextlib import suppress
+import platform
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from dynascope.recording import DumpError, Recording, Writer, load
 from dynascope.recording.ledger import LEDGER
 from dynascope.recording.loader import PART
+from dynascope.text.signals import tolerating
 
 LOCKS = ".dynascope-locks"
 _CLAIM_SECONDS = 120
@@ -20,10 +22,38 @@ _CLAIM_SECONDS = 120
 
 @dataclass
 class Claim:
-    """A folder that no other process writes to while this one lives: its breakpoints point there."""
+    """A folder that no other process writes to while this one lives: its breakpoints point there.
+
+    A lock says so while a block is open. Between blocks a note of the owner does, which needs no descriptor.
+    """
 
     root: Path
-    lock: BaseFileLock | None
+    lock_path: Path | None = None
+    _lock: BaseFileLock | None = None
+
+    def hold(self) -> None:
+        if self.lock_path and self._lock is None:
+            self.lock_path.parent.mkdir(parents=True, exist_ok=True)
+            with tolerating(Timeout):
+                self._lock = _lock(self.lock_path, 1)  # Another process may be testing it.
+
+    def rest(self) -> None:
+        if self.lock_path:
+            with tolerating(OSError):  # The folder may be gone.
+                _owner_path(self.lock_path).write_text(_note(os.getpid(), self.lock_path))
+        self._unlock()
+
+    def release(self) -> None:
+        if self.lock_path:
+            with tolerating(OSError):
+                if _owner_path(self.lock_path).read_text() == _note(os.getpid(), self.lock_path):
+                    _owner_path(self.lock_path).unlink()
+        self._unlock()
+
+    def _unlock(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock:
+            lock.release()
 
 
 def claim(folder: Path, rank: int | None, world_size: int | None) -> Claim:
@@ -36,12 +66,13 @@ def claim(folder: Path, rank: int | None, world_size: int | None) -> Claim:
         others = (home / f"process_{number}" for number in itertools.count(1))
         # Within one run, a process that has already ended keeps its dump.
         for part in itertools.chain([home], (p for p in others if not os.path.lexists(folder / p))):
-            with suppress(Timeout):
-                lock = _lock(_lock_path(folder, part), 0)
-                break
+            if not _has_live_owner(_lock_path(folder, part)):
+                with tolerating(Timeout):
+                    lock = _lock(_lock_path(folder, part), 0)
+                    break
         (folder / part).mkdir(parents=True, exist_ok=True)
         _clear(folder / part)
-        return Claim(folder / part, lock)
+        return Claim(folder / part, _lock_path(folder, part), lock)
     finally:
         if turn:
             turn.release()
@@ -66,7 +97,34 @@ def _is_live(folder: Path, part: Path) -> bool:
             lock.release()
     except Timeout:
         return True
+    return _has_live_owner(_lock_path(folder, part))
+
+
+def _owner_path(lock_path: Path) -> Path:
+    return lock_path.with_name(f"{lock_path.name}.owner")
+
+
+def _identity(process: int) -> str:
+    """Tells a process from a later one with its number, and from one on another machine."""
+    import psutil
+
+    with tolerating(psutil.Error):
+        found = psutil.Process(process)
+        if found.status() != psutil.STATUS_ZOMBIE:
+            return f"{process} {found.create_time() - psutil.boot_time():.1f} {platform.node()}"
+    return ""
+
+
+def _has_live_owner(lock_path: Path) -> bool:
+    """The note names a path too, so that it does not go with a copy of the dump."""
+    with tolerating(OSError, ValueError, OverflowError):
+        owner = _owner_path(lock_path).read_text()
+        return owner == _note(int(owner.partition(" ")[0]), lock_path)
     return False
+
+
+def _note(process: int, lock_path: Path) -> str:
+    return f"{_identity(process)} {zlib.crc32(os.fsencode(lock_path.resolve())):08x}"
 
 
 def in_use(root: Path) -> bool:
@@ -86,7 +144,7 @@ def _sweep(folder: Path, home: Path, world_size: int) -> None:
     for part in reversed(stale):
         _clear(folder / part)
         if part.parts:
-            with suppress(OSError):
+            with tolerating(OSError):
                 (folder / part).rmdir()
 
 
@@ -102,6 +160,6 @@ def _parts(folder: Path, part: Path, excluded: set[str]) -> list[Path]:
 def _clear(root: Path) -> None:
     earlier = Recording()
     if not (root / LEDGER).exists():
-        with suppress(DumpError):
+        with tolerating(DumpError):
             earlier = load(root, details=False).recording
     Writer(root, earlier).clear()

@@ -11,13 +11,14 @@ from dynascope.recording.codec import is_inside
 
 LEDGER = ".dynascope-files"
 _ANY_CONTENT = ""
+_FINAL = "="  # Before a checksum that cancels the earlier ones.
 
 
 class Ledger:
     """A line goes in before each write, so that even a killed job's files are known to be ours."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root, self._path = root, root / LEDGER
         self._checksums: dict[str, set[str]] = {}
         self._read()
 
@@ -32,8 +33,9 @@ class Ledger:
 
     def was_edited(self, path: str) -> bool:
         """Whether a listed file now holds something that dynascope never put there."""
-        target = self._root / path
-        if path not in self._checksums or _ANY_CONTENT in self._checksums[path] or not target.is_file():
+        if path not in self._checksums or _ANY_CONTENT in self._checksums[path]:
+            return False
+        if not (target := self._root / path).is_file():
             return False
         checksum = _checksum(target.read_bytes())
         if checksum not in self._checksums[path]:
@@ -44,37 +46,46 @@ class Ledger:
         """Without `data`, any content of that file counts as ours."""
         self._append([(path, _ANY_CONTENT if data is None else _checksum(data))])
 
+    def seal(self, path: str) -> None:
+        """A file that has been growing is finished, so any further change is someone's edit."""
+        self._write([(path, _FINAL + _checksum((self._root / path).read_bytes()))])
+
     def adopt(self, paths: Iterable[str]) -> None:
         """Take files for ours as they are now."""
         present = (path for path in paths if is_inside(path) and (self._root / path).is_file())
         self._append([(path, _checksum((self._root / path).read_bytes())) for path in present])
 
     def exists(self) -> bool:
-        return os.path.lexists(self._root / LEDGER)
+        return os.path.lexists(self._path)
 
     def delete(self) -> None:
-        (self._root / LEDGER).unlink(missing_ok=True)
+        self._path.unlink(missing_ok=True)
         self._checksums.clear()
 
     def _append(self, entries: list[tuple[str, str]]) -> None:
-        new = [
-            (path, checksum) for path, checksum in entries if checksum not in self._checksums.get(path, ())
-        ]
-        if new:
-            with open(self._root / LEDGER, "a", encoding="utf-8", newline="\n") as file:
-                file.writelines(f"{path}\t{checksum}\n" for path, checksum in new)
-        for path, checksum in new:
-            self._checksums.setdefault(path, set()).add(checksum)
+        self._write([entry for entry in entries if entry[1] not in self._checksums.get(entry[0], ())])
+
+    def _write(self, entries: list[tuple[str, str]]) -> None:
+        if entries:
+            with open(self._path, "ab", buffering=0) as file:
+                file.write("".join(f"{path}\t{checksum}\n" for path, checksum in entries).encode())
+        for path, checksum in entries:
+            self._remember(path, checksum)
+
+    def _remember(self, path: str, checksum: str) -> None:
+        if checksum.startswith(_FINAL):
+            self._checksums[path] = set()
+        self._checksums.setdefault(path, set()).add(checksum.removeprefix(_FINAL))
 
     def _read(self) -> None:
         try:
-            lines = (self._root / LEDGER).read_text("utf-8", "replace").split("\n")
+            lines = self._path.read_text("utf-8", "replace").split("\n")
         except FileNotFoundError:
             return
         for line in lines:
             path, _, checksum = line.partition("\t")
             if is_inside(path):
-                self._checksums.setdefault(path, set()).add(checksum)
+                self._remember(path, checksum)
 
 
 def _checksum(data: bytes) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dynascope.recording.codec import Decoder, is_inside
+from dynascope.recording.journal import replay
 from dynascope.recording.ledger import LEDGER
 from dynascope.recording.model import FORMAT_VERSION, Location, Recording
 from dynascope.recording.writer import MANIFEST, SPARE_MANIFEST
@@ -79,6 +80,12 @@ def load(folder: str | os.PathLike[str], *, details: bool = True) -> Dump:
         )
     elif version is None:
         dump._note(f"{name} has no format version")
+
+    if isinstance(journal := data.get("journal"), str) and is_inside(journal) and _find(root, journal):
+        try:
+            replay(_read(root, journal), data)
+        except (DumpError, ValueError) as error:
+            dump._note(f"{journal} could not be read to its end: {error}")
 
     dump.damaged = bool(dump.problems)
 

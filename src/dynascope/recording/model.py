@@ -380,6 +380,8 @@ class Recording:
     world_size: int | None = None
     complete: bool = False  # False while capture runs, and for good if the job was killed.
     in_progress: list[str] = field(default_factory=list)  # Compilations begun and not yet ended.
+    journal: DumpPath = ""  # While capture runs, the file that holds what is newer than the manifest.
+    unseen: list[str] = field(default_factory=list)  # Compiled code whose breaks and recompiles are unknown.
     functions: list[Function] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
     breaks: list[GraphBreak] = field(default_factory=list)

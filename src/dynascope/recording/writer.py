@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import json
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-from dynascope.recording.codec import encode, is_inside
+from dynascope.recording.codec import is_inside
 from dynascope.recording.ledger import LEDGER, Ledger
-from dynascope.recording.model import File, Location, Recording
+from dynascope.recording.manifest import SIGNATURE, Details, manifest_text
+from dynascope.recording.model import File, Recording
+from dynascope.text.secrets import Secrets
+from dynascope.text.signals import raise_if_signalled, tolerating
 
 MANIFEST = "manifest.json"
 SPARE_MANIFEST = "dynascope.manifest.json"  # Where ours goes if the user has a manifest.json.
 PAGE = "index.html"
-SIGNATURE = '{"format": "dynascope"'
 EDITED = "edited"  # The folder that takes a file of ours once someone has changed it.
 # These, like the manifest, vary with timing. Their checksums would make the ledger differ between runs.
 _DERIVED = ("details", "explorer")
@@ -35,7 +34,9 @@ class Writer:
         if not self._ledger.exists():  # As after `cp dump/*`. The manifest still lists the files.
             self._ledger.adopt([*(file.path for file in recording.files), *self._manifests()])
         self._files = {file.path: file for file in recording.files}
-        self._bulk: dict[tuple[int, str], tuple[object, list[Any], int, str]] = {}
+        self.secrets = Secrets()
+        self.details = Details(lambda name, text: self.write(name, text, "details").path)
+        self.bytes_written = 0
 
     def clear(self) -> None:
         """Remove what an earlier run wrote here."""
@@ -45,10 +46,10 @@ class Writer:
             if not is_inside_root or not self._is_ours(path):
                 continue
             self._keep_if_edited(path)
-            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            with tolerating(FileNotFoundError, IsADirectoryError, NotADirectoryError):
                 target.unlink()
             for folder in list(PurePosixPath(path).parents)[:-1]:
-                with suppress(OSError):
+                with tolerating(OSError):
                     (self.root / folder).rmdir()
         self._ledger.delete()
 
@@ -60,6 +61,8 @@ class Writer:
         """The path that `write(name, ...)` will use: `name`, unless someone else's file is there."""
         if not is_inside(name):
             raise ValueError(f"{name!r} is not a path inside the dump")
+        if self._is_free(name):
+            return name
         path, attempt = PurePosixPath(name), 0
         while not self._is_free(str(path)):
             attempt += 1
@@ -90,26 +93,41 @@ class Writer:
         file.kind, file.compilation, file.graph, file.steppable = kind, compilation, graph, steppable
         return file
 
+    def reserve(self, name: str) -> str:
+        """The path for a file that may grow by `append`, and that the manifest's `files` need not list."""
+        path = self.place(name)
+        self._keep_if_edited(path)
+        self._ledger.enter(path, None)
+        return path
+
+    def append(self, path: str, text: str) -> None:
+        """Add to a file that was reserved. Nothing is buffered, so a killed job loses none of it."""
+        data = self._encoded(text)
+        with open(os.path.join(self.root, path), "ab") as file:
+            file.write(data)
+        self.bytes_written += len(data)
+
+    def seal(self, path: str) -> None:
+        """Nothing more will be appended, unless the file is reserved again."""
+        self._ledger.seal(path)
+
     def remove(self, file: File) -> None:
         self.recording.files.remove(self._files.pop(file.path))
+        self._keep_if_edited(file.path)
         (self.root / file.path).unlink(missing_ok=True)
 
     def save(self) -> None:
-        """Write the manifest. A bulk list is written again only if it was replaced or changed length."""
+        """Write the manifest and the details that have changed, and drop those that it no longer names."""
+        text, in_use = manifest_text(self.recording, self.details)
+        if unused := [f for f in self.recording.files if f.kind == "details" and f.path not in in_use]:
+            for file in unused:
+                self.remove(file)
+            text, _ = manifest_text(self.recording, self.details)
+        self.put_manifest(text)
 
-        def store_bulk(record: object, field: str, items: list[Any]) -> str:
-            _, saved, length, path = self._bulk.get((id(record), field), (None, None, 0, ""))
-            if saved is not items or length != len(items):
-                name = path or f"details/{len(self._bulk)}.{field}.json"
-                path = self.write(name, _bulk_text(items), "details").path
-                self._bulk[id(record), field] = (record, items, len(items), path)
-            return path
-
-        data = {"format_version": self.recording.format_version, **encode(self.recording, store_bulk)}
-        data["complete"] = self.recording.complete
-        entries = (f"{json.dumps(k)}: {_lines(v)}" for k, v in data.items())
+    def put_manifest(self, text: str) -> None:
         name = MANIFEST if self._is_free(MANIFEST) else SPARE_MANIFEST
-        self._put(self.place(name), ",\n".join([SIGNATURE, *entries]) + "\n}\n", is_derived=True)
+        self._put(self.place(name), text, is_derived=True)
 
     def _manifests(self) -> list[str]:
         return [name for name in (MANIFEST, SPARE_MANIFEST) if is_manifest(self.root / name)]
@@ -134,36 +152,41 @@ class Writer:
         kept = self.root / next(free) / name
         kept.parent.mkdir(exist_ok=True)
         os.rename(self.root / path, kept)
-        with suppress(OSError, ValueError):  # The program may have closed the stream.
+        with tolerating(OSError, ValueError):  # The program may have closed the stream.
             print(f"dynascope: your changes to {path!r} are kept in {str(kept)!r}", file=sys.stderr)
 
     def _is_plain_folder(self, name: str) -> bool:
-        folder = self.root / name
-        return not os.path.lexists(folder) or (folder.is_dir() and not folder.is_symlink())
+        folder = os.path.join(self.root, name)
+        return not os.path.islink(folder) and (os.path.isdir(folder) or not os.path.exists(folder))
 
     def _is_free(self, path: str) -> bool:
         folder, slash, _ = path.partition("/")
         if slash and not self._is_plain_folder(folder):
             return False
-        target = self.root / path
-        return not os.path.lexists(target) or (self._is_ours(path) and not target.is_dir())
+        target = os.path.join(self.root, path)
+        return not os.path.lexists(target) or (self._is_ours(path) and not os.path.isdir(target))
+
+    def _encoded(self, text: str) -> bytes:
+        return self.secrets.mask(text).encode(errors="backslashreplace")
 
     def _put(self, path: str, content: str | bytes, *, is_derived: bool) -> None:
-        data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        data = self._encoded(content) if isinstance(content, str) else content
         self._keep_if_edited(path)
+        target = os.path.join(self.root, path)
+        if not os.path.isdir(folder := os.path.dirname(target)):
+            os.makedirs(folder, exist_ok=True)
         self._ledger.enter(path, None if is_derived else data)
-        target = self.root / path
-        target.parent.mkdir(parents=True, exist_ok=True)
         # Renaming into place means that a kill or a full disk never leaves half a file.
-        draft = self._draft
         try:
-            draft.unlink(missing_ok=True)
-            draft.write_bytes(data)
-            os.replace(draft, target)
+            if os.path.lexists(self._draft):
+                os.unlink(self._draft)
+            self._draft.write_bytes(data)
+            os.replace(self._draft, target)
         except OSError:
-            with suppress(OSError):
-                draft.unlink()
+            with tolerating(OSError):
+                self._draft.unlink()
             raise
+        self.bytes_written += len(data)
 
 
 def is_manifest(path: Path) -> bool:
@@ -171,18 +194,6 @@ def is_manifest(path: Path) -> bool:
     try:
         with open(path, "rb") as file:
             return file.read(len(SIGNATURE)) == SIGNATURE.encode()
-    except OSError:
+    except OSError as error:
+        raise_if_signalled(error)
         return False
-
-
-def _bulk_text(items: list[Any]) -> str:
-    locations: dict[Location, int] = {}
-    data = encode(items, locations=locations)
-    return f'{{"locations": {_lines(encode(list(locations)))},\n"items": {_lines(data)}}}\n'
-
-
-def _lines(value: Any) -> str:
-    """JSON with a list's items on lines of their own, which keeps it quick to write and fit to grep."""
-    if isinstance(value, list) and value:
-        return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n]"
-    return json.dumps(value)

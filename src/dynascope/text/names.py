@@ -3,34 +3,82 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 RESUME_PREFIX = "torch_dynamo_resume_in_"
 GRAPH_PREFIX = "__compiled_fn_"
 
-_UUID = re.compile(r"(__(?:compiled_fn|resume_at)[_0-9]*?)_[0-9a-f]{8}(?:_[0-9a-f]{4}){3}_[0-9a-f]{12}")
-_NAME_WITH_ID = re.compile(r"\b(\w*?)_[0-9]{7,}_c([0-9]+)\b")
+_UUID = r"_[0-9a-f]{8}(?:_[0-9a-f]{4}){3}_[0-9a-f]{12}"
+_NAME_WITH_UUID = re.compile(rf"(__(?:compiled_fn|resume_at)[_0-9]*?){_UUID}")
+_NAME_WITH_ID = re.compile(r"\b(\w*?)_([0-9]{7,})_c([0-9]+)\b")
 _ID = re.compile(r"_[0-9]{7,}_c[0-9]")  # Far quicker to look for than the name that it ends.
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=[>,;])")
+_LITERAL_OR_ADDRESS = re.compile(
+    r"""((?<!\w)b?'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")| at 0x[0-9a-fA-F]{6,}(?=[>,;])"""
+)
 _LONGEST_NAME_BYTES = 120
 
 
 class Shortener:
-    """Gives each of Dynamo's generated globals one short name, distinct from every other's."""
+    """Gives each of Dynamo's generated globals one short name, distinct from every other global's.
+
+    A name's form is not enough, since a user's may have it too: it must be one that Dynamo has installed.
+    """
 
     def __init__(self) -> None:
         self._short: dict[str, str] = {}
-        self._uses: dict[str, int] = {}
+        self._taken: set[str] = set()
+        self._scopes: dict[object, Mapping[str, object]] = {}
+
+    @contextmanager
+    def within(self, scope: Mapping[str, object]) -> Iterator[None]:
+        """Inside, the names that Dynamo has put in these globals are known."""
+        entry = object()
+        self._scopes = {**self._scopes, entry: scope}
+        try:
+            yield
+        finally:
+            self._scopes = {key: other for key, other in self._scopes.items() if key is not entry}
 
     def __call__(self, text: str) -> str:
-        text = _ADDRESS.sub("", _UUID.sub(r"\1", text))
-        return _NAME_WITH_ID.sub(self._drop_id, text) if _ID.search(text) else text
+        if "__" in text:
+            text = _NAME_WITH_UUID.sub(self._drop_uuid, text)
+        if _ID.search(text):
+            text = _NAME_WITH_ID.sub(self._drop_id, text)
+        return _LITERAL_OR_ADDRESS.sub(r"\1", text) if " at 0x" in text else text
+
+    def graph_name(self, name: str) -> str:
+        """For the name that Dynamo has chosen for a graph, and installs only once that is compiled."""
+        match = _NAME_WITH_UUID.fullmatch(name)
+        return self._name(name, match[1]) if match else name
+
+    def _drop_uuid(self, match: re.Match[str]) -> str:
+        is_torchs = match[0] in self._short or any(match[0] in scope for scope in self._scopes.values())
+        return self._name(match[0], match[1]) if is_torchs else match[0]
 
     def _drop_id(self, match: re.Match[str]) -> str:
-        if match[0] not in self._short:
-            name = f"{match[1]}_c{match[2]}"
-            uses = self._uses[name] = self._uses.get(name, 0) + 1
-            self._short[match[0]] = name if uses == 1 else f"{name}_{uses}"
-        return self._short[match[0]]
+        name, address = match[0], int(match[2])
+        if name in self._short or any(
+            name in scope and id(scope[name]) == address for scope in self._scopes.values()
+        ):
+            return self._name(name, f"__{match[1].strip('_') or 'object'}_c{match[3]}")
+        return name
+
+    def _name(self, name: str, wanted: str) -> str:
+        if name not in self._short:
+            short, uses = wanted, 1
+            while short in self._taken or any(
+                _means_else(scope, short, name) for scope in self._scopes.values()
+            ):
+                uses += 1
+                short = f"{wanted}_{uses}"
+            self._short[name] = short
+            self._taken.add(short)
+        return self._short[name]
+
+
+def _means_else(scope: Mapping[str, object], short: str, name: str) -> bool:
+    return short in scope and (name not in scope or scope[short] is not scope[name])
 
 
 def identifier(name: str) -> str:

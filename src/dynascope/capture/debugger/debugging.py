@@ -7,23 +7,26 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch._dynamo import convert_frame, eval_frame
 from torch._dynamo.eval_frame import _debug_get_cache_entry_list
-from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch._dynamo.types import ConvertFrameReturn
 
 from dynascope.analysis.remedies import describe_failure
 from dynascope.capture import blocks
 from dynascope.capture.closing import breakpoint_lines
 from dynascope.capture.guards.check import check
-from dynascope.capture.guards.reading import without_addresses
+from dynascope.capture.listeners import listeners
 from dynascope.decompiler.source_maps import keeping_temporaries
+from dynascope.parsers.guards import without_addresses
+from dynascope.text.secrets import mask
+from dynascope.text.signals import raise_if_signalled
 from dynascope.text.terminal import inert
-from dynascope.torch_internals import patching
+from dynascope.torch_internals import hooks, patching
+from dynascope.torch_internals.hiding import SKIP_WITH_CALLEES, hide_our_code
 
 _DEBUGGER_FILES = ("bdb.py", "pdb.py")
 _DEBUGGER_PACKAGES = {"debugpy", "pydevd", "pydev", "_pydevd_bundle", "ipdb", "pudb"}
@@ -43,26 +46,23 @@ def describe_files() -> str:
 @contextmanager
 def debugging() -> Iterator[None]:
     reported: set[str] = set()
-    skip_with_callees = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
 
-    def intercept(handle_frame: Any) -> Any:
+    def intercept(call: patching.Call) -> None:
         # Dynamo calls this for each frame that has no cache entry whose guards pass.
-        def handle_unless_paused(wrapper: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
-            if _is_debuggers(frame.f_code):
-                return ConvertFrameReturn(frame_exec_strategy=skip_with_callees)
-            if _is_paused(sys._getframe()):
-                return ConvertFrameReturn(apply_to_code=False)
-            if (message := _explain_miss(frame)) and message not in reported:
-                reported.add(message)
-                print(message, file=sys.stderr, flush=True)
-            return handle_frame(wrapper, frame, *args, **kwargs)
+        frame = call["frame"]
+        if _is_debuggers(frame.f_code):
+            call.answer(ConvertFrameReturn(frame_exec_strategy=SKIP_WITH_CALLEES))
+        elif _is_paused(sys._getframe()):
+            call.answer(ConvertFrameReturn(apply_to_code=False))
+        elif (message := _explain_miss(frame)) and message not in reported:
+            reported.add(message)
+            print(mask(message), file=sys.stderr, flush=True)
 
-        return handle_unless_paused
-
+    hide_our_code()
     with (
         _showing_constants(),
-        _excuse_from_fullgraph(),
-        patching.patch(convert_frame.CatchErrorsWrapper, "__call__", intercept),
+        patching.patch(hooks.FULLGRAPH_COUNT, _excuse_from_fullgraph),
+        patching.patch(hooks.HANDLE_FRAME, intercept),
         # On an accelerator the backward pass would run in a thread that pdb does not follow.
         torch.autograd.set_multithreading_enabled(False),
         keeping_temporaries(),
@@ -115,14 +115,10 @@ def _is_paused(frame: FrameType | None) -> bool:
     return frame is not None
 
 
-def _excuse_from_fullgraph() -> AbstractContextManager[None]:
+def _excuse_from_fullgraph(call: patching.Call) -> Iterator[None]:
     """Newer torch raises if a call with `fullgraph=True` ran no compiled frame, as at a prompt it may not."""
-
-    def excuse(swap_count: Any) -> Any:
-        return lambda count: swap_count(count) or int(count < 0 and _is_paused(sys._getframe()))
-
-    name = "set_fullgraph_compiled_frame_count"
-    return patching.patch(eval_frame, name, excuse) if hasattr(eval_frame, name) else nullcontext()
+    yield
+    call.result = call.result or int(call.args[0] < 0 and _is_paused(sys._getframe()))
 
 
 def _explain_miss(frame: Any) -> str:
@@ -133,7 +129,7 @@ def _explain_miss(frame: Any) -> str:
     ]
     if not lines:
         return ""
-    if not blocks.listeners():
+    if not listeners():
         lines.append("  To step through such a call, make one inside prepare_debug too.")
     name = frame.f_code.co_name
     return "\n".join([f"dynascope: a guard of {name} failed, so this call skips the breakpoints in", *lines])
@@ -143,6 +139,7 @@ def _failed_guard(entry: Any, frame: Any) -> str:
     try:
         rejection = check(entry, frame.f_code, frame.f_locals)
     except Exception as error:  # Anything raised here would fail the user's call.
+        raise_if_signalled(error)
         return f"a guard that dynascope could not evaluate ({error!r})"
     if rejection is None:
         return "another backend"

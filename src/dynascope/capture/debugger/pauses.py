@@ -1,33 +1,33 @@
-"""The pauses of `dynascope run`: inside the compiler for --break-at, and after it for --debug."""
+"""Pauses inside the compiler, for --break-at, and before newly compiled code first runs."""
 
 from __future__ import annotations
 
 import ast
 import bdb
-import functools
 import inspect
 import linecache
 import sys
 import threading
-from importlib import import_module
+from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import Any
 
 from dynascope.capture.debugger.debugging import debugging
 from dynascope.capture.observer import Observer
-from dynascope.capture.options import BREAK_STAGES
-from dynascope.capture.sources import nested_codes
+from dynascope.capture.session import Session
+from dynascope.text.syntax import nested_codes
+from dynascope.torch_internals import hooks
+from dynascope.torch_internals.patching import Call
 
 # The compilers that leave files to step through. The last two also run alone, for a lazy backward.
-_COMPILERS = (
-    ("torch._dynamo.convert_frame", "_compile"),
-    ("torch._dynamo.backends.debugging", "boxed_nop"),
-    ("torch._inductor.compile_fx", "_compile_fx_inner"),
-)
+_COMPILERS = (hooks.COMPILE_FRAME, hooks.RUN_GRAPH, hooks.LOWER_GRAPH)
 
 
 class _Depth(threading.local):
     compilers = 0
+
+
+class _Announced(set[str]):
+    """The files in which the user has had a chance to set breakpoints."""
 
 
 class Pauses(Observer):
@@ -36,44 +36,44 @@ class Pauses(Observer):
         if options.break_at or options.pause_when_compiled:
             self.session.undo.enter_context(debugging())
         for stage in dict.fromkeys(options.break_at):
-            module, name = BREAK_STAGES[stage]
-            function = inspect.unwrap(functools.reduce(getattr, name.split("."), import_module(module)))  # type: ignore[arg-type]
+            hook = hooks.STAGES[stage]
+            function = inspect.unwrap(hook.function())
             self.session.undo.callback(setattr, function, "__code__", function.__code__)
-            message = f"dynascope: paused at the stage {stage}, in {name}."
+            message = f"dynascope: paused at the stage {stage}, in {hook.path.partition(':')[2]}."
             function.__code__ = _with_breakpoint(function.__code__, message)
         if options.pause_when_compiled:
             self._depth = _Depth()
-            self._announced: set[str] = set()
-            for module, name in _COMPILERS:
-                self.session.patch(import_module(module), name, self._pausing_after)
+            for hook in _COMPILERS:
+                self.session.around(hook, self._pause_after)
 
-    def _pausing_after(self, compiler: Any) -> Any:
-        def compile_then_pause(*args: Any, **kwargs: Any) -> Any:
-            self._depth.compilers += 1
-            try:
-                result = compiler(*args, **kwargs)
-            finally:
-                self._depth.compilers -= 1
-            if not self._depth.compilers and self._announce():
-                try:
-                    _pause()
-                except bdb.BdbQuit:  # torch would report this as a crash of its own.
-                    sys.exit(1)
-            return result
+    def _pause_after(self, call: Call) -> Iterator[None]:
+        self._depth.compilers += 1
+        yield
+        self._depth.compilers -= 1
+        if call.error is None and not self._depth.compilers:
+            pause_for_new_files([self.session])
 
-        return compile_then_pause
 
-    def _announce(self) -> bool:
-        with self.session.lock:
-            files = self.session.recording.files
-            new = [file.path for file in files if file.steppable and file.path not in self._announced]
-            self._announced.update(new)
-        if new:
-            lines = ["dynascope: about to run new code. Set breakpoints in it, then continue."]
-            print(
-                *lines, *(self.session.root / path for path in new), sep="\n  ", file=sys.stderr, flush=True
-            )
-        return bool(new)
+def take_new_files(sessions: Iterable[Session]) -> list[str]:
+    """The steppable files that have not been taken before."""
+    paths = []
+    for session in sessions:
+        with session.lock:
+            known = session.shared(_Announced)
+            new = [file.path for file in session.recording.files if file.steppable and file.path not in known]
+            known.update(new)
+        paths += [str(session.root / path) for path in new]
+    return paths
+
+
+def pause_for_new_files(sessions: Iterable[Session]) -> None:
+    if paths := take_new_files(sessions):
+        opening = "dynascope: about to run new code. Set breakpoints in it, then continue."
+        print(opening, *paths, sep="\n  ", file=sys.stderr, flush=True)
+        try:
+            _pause()
+        except bdb.BdbQuit:  # torch would report this as a crash of its own.
+            sys.exit(1)
 
 
 def _pause() -> None:

@@ -7,18 +7,16 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from dynascope.capture import blocks
+from dynascope.capture.debugger.warning_lines import keep_warnings_at
 
 _before_relocation: weakref.WeakKeyDictionary[FunctionType, CodeType] = weakref.WeakKeyDictionary()
 
 
 def relocate(function: Any, filename: str | os.PathLike[str], line_shift: int = 0) -> None:
     """Point a function at a dumped copy of its source, which lies `line_shift` lines lower in that file."""
-    function, filename = getattr(function, "__func__", function), os.fspath(filename)
-    *outer, innermost = [f"{session.root}{os.sep}" for session in blocks.listeners()] or [""]
-    if not filename.startswith(tuple(outer)) or os.path.dirname(filename) + os.sep == innermost:
-        code = _before_relocation.setdefault(function, function.__code__)
-        function.__code__ = _moved(code, filename, line_shift)
+    function = getattr(function, "__func__", function)
+    code = _before_relocation.setdefault(function, function.__code__)
+    _replace_code(function, code, _moved(code, os.fspath(filename), line_shift))
 
 
 def _moved(code: CodeType, filename: str, shift: int) -> CodeType:
@@ -26,18 +24,32 @@ def _moved(code: CodeType, filename: str, shift: int) -> CodeType:
     return code.replace(co_filename=filename, co_firstlineno=code.co_firstlineno + shift, co_consts=constants)
 
 
-def adopt_lines(function: Any, annotated: CodeType) -> bool:
-    """Give a function the file and lines of `annotated`, if that has the very same instructions."""
-    function = getattr(function, "__func__", function)
-    code = function.__code__
+def is_same_code(function: Any, annotated: CodeType) -> bool:
+    code = getattr(function, "__func__", function).__code__
     parts = ("co_code", "co_names", "co_varnames", "co_argcount")
-    if any(getattr(code, p) != getattr(annotated, p) for p in parts) or (
-        repr(code.co_consts) != repr(annotated.co_consts)  # Equality would confuse 1 with 1.0.
-    ):
-        return False
-    function.__code__ = code.replace(
-        co_filename=annotated.co_filename,
-        co_firstlineno=annotated.co_firstlineno,
+    return all(getattr(code, part) == getattr(annotated, part) for part in parts) and (
+        repr(code.co_consts) == repr(annotated.co_consts)  # Equality would confuse 1 with 1.0.
+    )
+
+
+def adopt_lines(
+    function: Any, annotated: CodeType, filename: str | os.PathLike[str], line_shift: int
+) -> None:
+    """Give a function the lines of `annotated`, which has the very same instructions, in a dumped file."""
+    function = getattr(function, "__func__", function)
+    code = _before_relocation.setdefault(function, function.__code__)
+    adopted = code.replace(
+        co_filename=os.fspath(filename),
+        co_firstlineno=annotated.co_firstlineno + line_shift,
         co_linetable=annotated.co_linetable,
     )
-    return True
+    _replace_code(function, code, adopted)
+
+
+def line_table(code: CodeType) -> dict[int, int]:
+    return {at: line for start, end, line in code.co_lines() if line for at in range(start, end, 2)}
+
+
+def _replace_code(function: FunctionType, original: CodeType, moved: CodeType) -> None:
+    keep_warnings_at(moved, original.co_filename, lambda: line_table(original))
+    function.__code__ = moved

@@ -2,33 +2,34 @@
 
 They share one observer because an exception's meaning shows only later: the same `Unsupported` may end as a
 break that resumes, as a frame that runs eagerly, or as an error in the user's hands.
-
-Only functions that call nothing back are wrapped: Dynamo inspects the stack above its own entry points.
 """
 
 from __future__ import annotations
 
-import inspect
 import re
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from torch._dynamo import exc, symbolic_convert
-from torch._dynamo import types as dynamo_types
+from torch._dynamo import exc
 from torch._guards import TracingContext
 
+from dynascope.builder import events
 from dynascope.capture.callers import call_path, is_machinery, torch_caller
-from dynascope.capture.dynamo.outcomes import parse_break, skip_reason
-from dynascope.capture.observer import Observer, TraceEvent
-from dynascope.capture.sources import outside_torch
+from dynascope.capture.dynamo.skips import skip_reason
+from dynascope.capture.observer import Observer, TraceRecord
+from dynascope.parsers.breaks import parse_break
 from dynascope.recording import Location
 from dynascope.recording.model import CompilerError, GraphBreak, SkippedFrame
+from dynascope.recording.stacks import outside_torch
+from dynascope.torch_internals import hooks
+from dynascope.torch_internals.patching import Call
 
 _MAX_TEXT = 20_000
+_TASK = "record a graph break or a skipped frame"
 
 
 class _Attempt(threading.local):
@@ -43,46 +44,30 @@ class _Attempt(threading.local):
 
 
 class Breaks(Observer):
+    TRACE_KINDS = frozenset({"dynamo_start", "compilation_metrics", "bwd_compilation_metrics"})
+
     def start(self) -> None:
         self._attempt = _Attempt()
-        self._skipped: set[tuple[str, int, str, str]] = set()
-        translator = symbolic_convert.InstructionTranslatorBase
-        self._after(
-            translator if hasattr(translator, "log_graph_break") else symbolic_convert,
-            "log_graph_break",
-            self._logged,
-        )
-        self._after(exc.Unsupported, "__init__", self._raised)
-        self._after(exc.RestartAnalysis, "__init__", self._restarted)
-        self._after(dynamo_types.ConvertFrameReturn, "__init__", self._returned)
+        self.session.around(hooks.LOG_BREAK, self._follow_logging)
+        self.session.after(hooks.UNSUPPORTED, _TASK, self._raised)
+        self.session.after(hooks.RESTART, _TASK, self._restarted)
+        self.session.after(hooks.FRAME_RETURNED, _TASK, self._returned)
 
-    def _after(self, owner: object, name: str, callback: Callable[[dict[str, Any], FrameType], None]) -> None:
-        """Call back with the arguments and the caller's frame whenever `owner.name` has run."""
-
-        def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-            signature = inspect.signature(original)
-
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                repeated = getattr(kwargs.get("exc"), "logged", False)  # torch logs an exception only once.
-                result = original(*args, **kwargs)
-                if not repeated:
-                    with self.session.lock, self.session.attempt("record a graph break or a skipped frame"):
-                        callback(signature.bind(*args, **kwargs).arguments, torch_caller())
-                return result
-
-            return wrapper
-
-        with self.session.attempt(f"watch {name}"):
-            self.session.patch(owner, name, wrap)
-
-    def on_trace(self, event: TraceEvent) -> None:
-        if event.kind == "dynamo_start":
+    def on_trace(self, record: TraceRecord) -> None:
+        if record.kind == "dynamo_start":
             vars(self._attempt).clear()
-        elif event.kind.endswith("compilation_metrics") and event.data.get("fail_type"):
-            self._failed(event)
+        elif record.data.get("fail_type"):
+            self._failed(record)
 
-    def _raised(self, arguments: dict[str, Any], caller: FrameType) -> None:
-        error, cause = arguments["self"], sys.exc_info()[1]
+    def _follow_logging(self, call: Call) -> Iterator[None]:
+        if getattr(call["exc"], "logged", False):  # torch logs an exception only once.
+            return
+        yield
+        with self.session.lock, self.session.attempt(_TASK):
+            self._logged(call, torch_caller())
+
+    def _raised(self, call: Call) -> None:
+        error, cause = call["self"], sys.exc_info()[1]
         message = error.msg
         if (
             isinstance(cause, exc.Unsupported)
@@ -91,28 +76,30 @@ class Breaks(Observer):
             error, message = cause, f"{cause.msg}\n{message}"  # Older releases drop the break itself.
         self._attempt.unsupported = (message, list(error.real_stack or ()))
 
-    def _logged(self, arguments: dict[str, Any], caller: FrameType) -> None:
-        message = arguments.get("reason", "")
-        stack = arguments.get("user_stack") or getattr(arguments.get("exc"), "real_stack", None)
+    def _logged(self, call: Call, caller: FrameType) -> None:
+        message = call["reason"] or ""
+        stack = call["user_stack"] or getattr(call["exc"], "real_stack", None)
         if message.startswith("STORE_ATTR-caused") and self._attempt.unsupported:
             message, stack = self._attempt.unsupported
-        effect = {"step": "rest_eager", "run": "frame_eager"}.get(caller.f_code.co_name, "resumed")
+        effects = {hooks.STEPPING: "rest_eager", hooks.RUNNING: "frame_eager"}
+        effect = next((effect for place, effect in effects.items() if place.matches(caller)), "resumed")
         self._record(message, stack or TracingContext.extract_stack(), effect)
 
-    def _restarted(self, arguments: dict[str, Any], caller: FrameType) -> None:
+    def _restarted(self, call: Call) -> None:
         """Older releases do not log a break after which the rest of the function runs eagerly."""
-        stepping = caller.f_back and caller.f_back.f_code.co_name == "step"
+        above = torch_caller().f_back
+        stepping = above and hooks.STEPPING.matches(above)
         if (
             stepping
-            and isinstance(arguments["self"], exc.SpeculationRestartAnalysis)
+            and isinstance(call["self"], exc.SpeculationRestartAnalysis)
             and self._attempt.unsupported
         ):
             self._record(*self._attempt.unsupported, "rest_eager")
 
-    def _failed(self, event: TraceEvent) -> None:
+    def _failed(self, record: TraceRecord) -> None:
         attempt, error = self._attempt, sys.exc_info()[1]
-        forward = event.kind == "compilation_metrics"
-        message = self.session.shorten(str(event.data.get("fail_reason") or ""))
+        forward = record.kind == "compilation_metrics"
+        message = self.session.shorten(str(record.data.get("fail_reason") or ""))
         stack = list(getattr(error, "real_stack", None) or ())
         attempt.at_limit = forward and bool(re.match(r"\w+_limit reached|Dynamo \w+ limit exceeded", message))
         attempt.soft = forward and isinstance(error, (exc.Unsupported, exc.UserError))
@@ -120,13 +107,13 @@ class Breaks(Observer):
             if not getattr(error, "logged", False) and (attempt.unsupported or not attempt.last_break):
                 self._record(*(attempt.unsupported or (message, stack)), "error")
             if attempt.last_break:
-                attempt.last_break.effect = "error"
+                self._worsen("error")
                 message = attempt.last_break.reason
-        compilation = event.compilation
-        function = self.session.recording.function(compilation.function) if compilation else None
+        compilation = record.compilation
+        function = self.session.draft.functions[compilation.function] if compilation else None
         attempt.failed = function.id if function else ""
         attempt.error = CompilerError(
-            type=event.data["fail_type"],
+            type=record.data["fail_type"],
             message=message.partition("\nfrom user code:")[0].partition("\nSet TORCH")[0].strip()[:_MAX_TEXT],
             compilation=compilation.id if compilation else "",
             location=outside_torch(self._locations(stack)) or (function.location if function else None),
@@ -135,15 +122,17 @@ class Breaks(Observer):
             else "",
         )
         attempt.error.location = attempt.error.location or next(iter(call_path(self.session, "")), None)
-        self.session.recording.errors.append(attempt.error)
+        self.session.emit(events.CompilerFailed(attempt.error))
         self.session.save()
 
-    def _returned(self, arguments: dict[str, Any], caller: FrameType) -> None:
+    def _returned(self, call: Call) -> None:
         """Dynamo hands a frame back, with new code or without."""
         attempt = self._attempt
-        if arguments.get("guarded_code") is not None:
+        if call["guarded_code"] is not None:
             return
-        scope = caller.f_locals
+        scope = (
+            torch_caller().f_locals
+        )  # One of hooks.SWALLOWING, SCREENING and SCREENING_CALLER, or their like.
         code = scope["frame"].f_code if "frame" in scope else scope.get("code")
         if code is None:
             return
@@ -158,39 +147,37 @@ class Breaks(Observer):
             kind, reason = self._swallowed(error)
             vars(attempt).clear()
         else:
-            current = session.current_compilation()
-            compilation = current.id if current else ""
-            kind, reason = skip_reason(code, scope, arguments.get("skip_reason") or "", sys.exc_info()[1])
+            compilation = session.current_id()
+            kind, reason = skip_reason(code, scope, call["skip_reason"] or "", sys.exc_info()[1])
             if kind == "graph_break" and attempt.last_break:
-                attempt.last_break.effect, attempt.last_break.obstacle = "frame_eager", "loop"
-        key = (code.co_filename, code.co_firstlineno, code.co_name, kind)
-        if kind and key not in self._skipped:
-            self._skipped.add(key)
-            location = self.session.locate(code.co_filename, code.co_firstlineno, code.co_name)
-            self.session.recording.skips.append(
-                SkippedFrame(code.co_name, reason, kind, compilation, location)
-            )
+                self._worsen("frame_eager", "loop")
+        if kind:
+            location = session.locate(code.co_filename, code.co_firstlineno, code.co_name)
+            session.emit(events.FrameSkipped(SkippedFrame(code.co_name, reason, kind, compilation, location)))
         if kind in ("graph_break", "error", "recompile_limit"):
             self.session.save()
 
     def _swallowed(self, error: CompilerError) -> tuple[str, str]:
-        attempt, errors = self._attempt, self.session.recording.errors
+        attempt = self._attempt
+        self.session.emit(events.ErrorSwallowed(error.compilation, is_routine=attempt.soft))
         if not attempt.soft:
-            error.suppressed = True
             return "error", f"the compiler failed with {error.type}"
-        errors[:] = [other for other in errors if other is not error]
         if attempt.at_limit:
             return "recompile_limit", "it hit the recompile limit; calls that fit no cache entry run eagerly"
         if attempt.last_break:
-            attempt.last_break.effect = "frame_eager"
+            self._worsen("frame_eager")
             if attempt.last_break.obstacle == "loop":
                 return "graph_break", "it has a graph break inside a loop"
         return "graph_break", "it has a graph break that Dynamo cannot resume from"
 
+    def _worsen(self, effect: str, obstacle: str = "") -> None:
+        assert self._attempt.last_break
+        self.session.emit(events.BreakWorsened(self._attempt.last_break.compilation, effect, obstacle))
+
     def _record(self, message: str, stack: Iterable[Any], effect: str) -> None:
         attempt, session = self._attempt, self.session
         compilation = session.current_compilation()
-        function = session.recording.function(compilation.function) if compilation else None
+        function = session.draft.functions[compilation.function] if compilation else None
         found = parse_break(session.shorten(message[:_MAX_TEXT]))
         found.compilation, found.effect = compilation.id if compilation else "", effect
         traced = self._locations(stack) or ([function.location] if function and function.location else [])
@@ -198,7 +185,7 @@ class Breaks(Observer):
         own = [at for at in found.stack if not is_machinery(at.file)]
         found.location = next(reversed(own or found.stack), None)
         found.stack = own if own[-1:] == found.stack[-1:] else own + found.stack[-1:]
-        session.recording.breaks.append(found)
+        session.emit(events.BreakMet(found))
         attempt.last_break, attempt.unsupported = found, None
 
     def _locations(self, stack: Iterable[Any]) -> list[Location]:

@@ -8,7 +8,9 @@ from typing import Any
 
 from torch._dynamo import convert_frame
 
-import dynascope
+from dynascope.decompiler import decompile
+from dynascope.text.signals import raise_if_signalled
+from dynascope.torch_internals import hooks
 
 _handle: Any = None
 
@@ -16,7 +18,7 @@ _handle: Any = None
 def install() -> None:
     global _handle
     if _handle is None:
-        _handle = convert_frame.register_bytecode_hook(_log_source)
+        _handle = hooks.NEW_BYTECODE.function()(_log_source)
         # First, to show the code that torch has just logged, before a capture adds its copies to it.
         convert_frame._bytecode_hooks.move_to_end(_handle.id, last=False)
 
@@ -32,8 +34,9 @@ def _log_source(original: CodeType, transformed: CodeType) -> None:
     log = convert_frame.bytecode_log
     if log.isEnabledFor(logging.DEBUG):
         try:
-            source = dynascope.decompile(transformed)
+            source = decompile(transformed)
         except Exception as error:  # Anything raised here would fail the user's compile.
+            raise_if_signalled(error)
             log.debug("dynascope could not decompile this bytecode: %s", error)
         else:
             log.debug("possible source code:\n%s", source)

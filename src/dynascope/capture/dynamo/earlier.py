@@ -8,15 +8,15 @@ from typing import Any
 from torch._dynamo import convert_frame
 from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 
-from dynascope.builder.full_code import write_full_code
+from dynascope.builder import events
 from dynascope.capture import blocks
 from dynascope.capture.closing import some
 from dynascope.capture.dynamo.frames import backend_name
 from dynascope.capture.dynamo.transformed import record_frame
 from dynascope.capture.fx.graphs import graph_module_behind
-from dynascope.capture.fx.listing import write_stage
+from dynascope.capture.fx.stages import write_stage
 from dynascope.capture.guards.reading import read_guards
-from dynascope.capture.observer import Frame, Observer, TraceEvent
+from dynascope.capture.observer import Frame, Observer, TraceRecord
 from dynascope.capture.session import Session
 from dynascope.decompiler.mapped import unmapped
 from dynascope.recording.model import Compilation
@@ -25,6 +25,8 @@ from dynascope.text.names import GRAPH_PREFIX
 
 class EarlierFunctions(Observer):
     """What another dump of this process holds is left out, unless this block shows an interest in it."""
+
+    TRACE_KINDS = frozenset({"recompile_reasons"})
 
     def start(self) -> None:
         self._names: dict[str, None] = {}
@@ -39,10 +41,10 @@ class EarlierFunctions(Observer):
             else:
                 self._record(code)
 
-    def on_trace(self, event: TraceEvent) -> None:
+    def on_trace(self, record: TraceRecord) -> None:
         # A recompile is explained by the older entries' guards.
-        if event.kind == "recompile_reasons" and event.compilation:
-            function = self.session.recording.function(event.compilation.function)
+        if record.compilation:
+            function = self.session.recording.function(record.compilation.function)
             for code in filter(None, (reference() for reference in self._held_elsewhere)):
                 if function and code.co_name == function.name and self.session.knows(code):
                     self._record(code)
@@ -75,17 +77,20 @@ def record_entries(session: Session, code: CodeType) -> bool:
     ]
     for entry in sorted(entries, key=lambda entry: entry.compile_id.frame_compile_id or 0):
         with session.attempt(f"dumping the earlier function {code.co_name}"):
-            compilation = session.add_compilation(entry.compile_id, code)
-            compilation.before_capture = True
-            scope = entry.guard_manager.global_scope["G"]
-            _record_graphs(session, compilation, entry, scope)
-            compilation.guards = read_guards(session, entry.guard_manager)
-            compilation.guard_count = len(compilation.guards)
-            record_frame(session, Frame(compilation, code, unmapped(entry.code), scope, runs_later=False))
-            # Oldest first, even if a recompile that is under way is what brought this entry up.
-            session.recording.compilations.sort(key=lambda each: each.id in session.recording.in_progress)
-            write_full_code(session, compilation)
+            _record_entry(session, code, entry)
     return bool(entries)
+
+
+def _record_entry(session: Session, code: CodeType, entry: Any) -> None:
+    compilation = session.begin_compilation(entry.compile_id, code, before_capture=True)
+    try:
+        scope = entry.guard_manager.global_scope["G"]
+        with session.shorten.within(scope):
+            _record_graphs(session, compilation, entry, scope)
+            session.emit(events.GuardsBuilt(compilation.id, read_guards(session, entry.guard_manager)))
+            record_frame(session, Frame(compilation, code, unmapped(entry.code), scope, runs_later=False))
+    finally:
+        session.emit(events.CompilationEnded(compilation.id))
 
 
 def _record_graphs(session: Session, compilation: Compilation, entry: Any, scope: dict[str, Any]) -> None:
@@ -93,9 +98,8 @@ def _record_graphs(session: Session, compilation: Compilation, entry: Any, scope
     for name in entry.code.co_names:
         if not name.startswith(GRAPH_PREFIX):
             continue
-        graph = session.add_graph(
-            session.shorten(name), compilation, backend_name(backend) if backend else ""
-        )
+        short, backend_called = session.shorten.graph_name(name), backend_name(backend) if backend else ""
+        graph = session.emit(events.GraphCaptured(short, compilation.id, backend_called))
         gm = graph_module_behind(scope.get(name))
         if gm is None:
             # AOTAutograd's wrapper borrows this method from the captured graph, which keeps that alive.
@@ -105,6 +109,6 @@ def _record_graphs(session: Session, compilation: Compilation, entry: Any, scope
                 if gm is None
                 else "only its captured graph is left, as the backend left it"
             )
-            graph.unseen.append(f"It was compiled outside a capture, so {lost}.")
+            session.emit(events.StageMissed(graph.name, f"It was compiled outside a capture, so {lost}."))
         if gm is not None:
-            write_stage(session, graph, gm, "captured", "", "Captured_Graph")
+            write_stage(session, graph, gm, "captured", "")

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
 from torch._dynamo import convert_frame, exc
-from torch._dynamo.output_graph import OutputGraph
-from torch._guards import GuardsSet
 
+from dynascope.builder import events
 from dynascope.capture.guards.reading import GuardOrigins, read_guards
 from dynascope.capture.observer import Frame, Observer
 from dynascope.recording.model import Compilation, Graph
-from dynascope.text.names import GRAPH_PREFIX
+from dynascope.torch_internals import hooks
+from dynascope.torch_internals.patching import Call
 
 
 @dataclass
@@ -37,88 +37,62 @@ class _Stack(threading.local):
 class Frames(Observer):
     def start(self) -> None:
         self._stack = _Stack()
-        self.session.patch(convert_frame, "_compile", self._follow_frame)
-        self.session.patch(OutputGraph, "call_user_compiler", self._follow_backend)
-        self.session.patch(GuardsSet, "add", self._follow_guards)
+        self.session.around(hooks.COMPILE_FRAME, self._follow_frame)
+        self.session.around(hooks.CALL_BACKEND, self._follow_backend)
+        self.session.around(hooks.ADD_GUARD, self._follow_guards)
         _watchers.append(self)
         self.session.undo.callback(_stop_watching, self)
         _start_hook()
 
-    def _follow_frame(self, compile_frame: Any) -> Any:
-        signature = inspect.signature(compile_frame)
-
-        def compile_observed(*args: Any, **kwargs: Any) -> Any:
-            underway = result = None
-            with self.session.lock, self.session.attempt("starting a compilation"):
-                underway = self._begin(signature.bind(*args, **kwargs).arguments)
-            try:
-                result = compile_frame(*args, **kwargs)
-                return result
-            finally:
-                if underway:
-                    self._end(underway, getattr(result, "guarded_code", None))
-
-        return compile_observed
-
-    def _begin(self, arguments: dict[str, Any]) -> _Underway:
-        session = self.session
-        compilation = session.add_compilation(arguments["compile_id"], arguments["code"])
-        underway = _Underway(compilation, arguments["globals"], bool(arguments.get("export")), GuardOrigins())
-        self._stack.frames.append(underway)
-        session.recording.in_progress.append(compilation.id)
-        session.save()
-        return underway
+    def _follow_frame(self, call: Call) -> Iterator[None]:
+        session, underway = self.session, None
+        with session.shorten.within(call["globals"] or {}):
+            with session.lock, session.attempt("starting a compilation"):
+                compilation = session.begin_compilation(call["compile_id"], call["code"])
+                underway = _Underway(compilation, call["globals"], bool(call["export"]), GuardOrigins())
+                session.save()
+            if underway:
+                self._stack.frames.append(underway)
+                yield
+                self._stack.frames.pop()
+                self._end(underway, getattr(call.result, "guarded_code", None))
 
     def _end(self, underway: _Underway, guarded_code: Any) -> None:
         session, compilation = self.session, underway.compilation
-        self._stack.frames.pop()
         with session.lock:
-            session.recording.in_progress.remove(compilation.id)
             if guarded_code is not None:
                 with session.attempt("reading guards"):
-                    compilation.guards = read_guards(session, guarded_code.guard_manager, underway.origins)
-                    compilation.guard_count = len(compilation.guards)
-            session.notify("on_compiled", compilation)
-            session.save(urgent=True)
+                    guards = read_guards(session, guarded_code.guard_manager, underway.origins)
+                    session.emit(events.GuardsBuilt(compilation.id, guards))
+            with session.attempt("ending a compilation"):
+                session.emit(events.CompilationEnded(compilation.id))
+            session.save()
 
-    def _follow_guards(self, add: Any) -> Any:
-        def add_observed(guards: Any, guard: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._stack.frames:
-                with self.session.attempt("finding a guard's line"):
-                    self._stack.frames[-1].origins.note(guard)
-            return add(guards, guard, *args, **kwargs)
+    def _follow_guards(self, call: Call) -> None:
+        if self._stack.frames:
+            with self.session.attempt("finding a guard's line"):
+                self._stack.frames[-1].origins.note(call["guard"])
 
-        return add_observed
-
-    def _follow_backend(self, call_backend: Any) -> Any:
-        session = self.session
-
-        def call_observed(output: Any, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            compilation, graph = session.current_compilation(), None
-            if compilation and self._stack.frames:
-                with session.lock, session.attempt("naming a graph"):
-                    graph = self._add_graph(compilation, output, gm)
-            if graph:
-                session.notify("on_graph", graph, gm, example_inputs)
-                session.save()
-            try:
-                compiled = call_backend(output, gm, example_inputs, *args, **kwargs)
-            except exc.RestartAnalysis:
-                if graph and compilation:
-                    with session.attempt("discarding a graph"):
-                        session.discard_graph(graph, compilation)
-                raise
-            if graph:
-                session.notify("on_graph_compiled", graph, gm, compiled)
-            return compiled
-
-        return call_observed
+    def _follow_backend(self, call: Call) -> Iterator[None]:
+        session, gm = self.session, call["gm"]
+        compilation, graph = session.current_compilation(), None
+        if compilation and self._stack.frames:
+            with session.lock, session.attempt("naming a graph"):
+                graph = self._add_graph(compilation, call["self"], gm)
+        if graph is None:
+            return
+        session.notify("on_graph", graph, gm, call["example_inputs"])
+        session.save()
+        yield
+        if call.error is None:
+            session.notify("on_graph_compiled", graph, gm, call.result)
+        elif isinstance(call.error, exc.RestartAnalysis):
+            with session.attempt("discarding a graph"):
+                session.emit(events.GraphDiscarded(graph.name))
 
     def _add_graph(self, compilation: Compilation, output: Any, gm: Any) -> Graph:
-        name = gm.meta.get("backend_id") or _name_in_caller()
-        return self.session.add_graph(
-            self.session.shorten(name), compilation, backend_name(output.compiler_fn)
-        )
+        name = self.session.shorten.graph_name(gm.meta.get("backend_id") or _name_in_caller())
+        return self.session.emit(events.GraphCaptured(name, compilation.id, backend_name(output.compiler_fn)))
 
     def on_new_code(self, original: CodeType, transformed: CodeType) -> CodeType:
         if not self._stack.frames:
@@ -137,7 +111,7 @@ _hook: list[Any] = []
 
 def _start_hook() -> None:
     if not _hook:
-        _hook.append(convert_frame.register_bytecode_hook(_on_new_code))
+        _hook.append(hooks.NEW_BYTECODE.function()(_on_new_code))
 
 
 def _stop_watching(watcher: Frames) -> None:
@@ -156,12 +130,9 @@ def _on_new_code(original: CodeType, code: CodeType) -> CodeType:
 
 def _name_in_caller() -> str:
     """Older torch has the graph's name only in a local of the method that calls the backend."""
-    frame: Any = sys._getframe()
-    while frame.f_code.co_name != "compile_and_call_fx_graph":
-        frame = frame.f_back
-    name = str(frame.f_locals["name"])
-    assert name.startswith(GRAPH_PREFIX), name
-    return name
+    frame = hooks.NAMING_GRAPH.above(sys._getframe())
+    assert frame, "torch no longer names its graphs where it did"
+    return str(frame.f_locals["name"])
 
 
 def backend_name(backend: Any) -> str:

@@ -7,17 +7,19 @@ from typing import Any
 
 import torch
 
+from dynascope.builder import events
 from dynascope.capture.observer import Frame
 from dynascope.capture.session import Session
 from dynascope.decompiler import source_maps
+from dynascope.text.secrets import Secrets
 
 
 def write_bytecode(session: Session, frame: Frame, beside: str) -> None:
     import dill
 
     def write(suffix: str, code: CodeType) -> None:
-        content = dill.dumps(_picklable(code))
-        session.write(f"{beside}.{suffix}", content, "bytecode", compilation=frame.compilation)
+        content = dill.dumps(_picklable(code, session.writer.secrets))
+        session.emit(events.FileMade(f"{beside}.{suffix}", content, "bytecode", frame.compilation.id))
 
     with session.attempt("pickling bytecode"):
         write("original_bytecode", frame.original)
@@ -26,12 +28,14 @@ def write_bytecode(session: Session, frame: Frame, beside: str) -> None:
             write("decompiled_and_compiled_back_bytecode", source_maps.compile_back(frame.code))
 
 
-def _picklable(constant: Any) -> Any:
+def _picklable(constant: Any, secrets: Secrets) -> Any:
     """Dynamo's constants include live objects, even a module's globals. Those become a description."""
     if isinstance(constant, CodeType):
-        return constant.replace(co_consts=tuple(_picklable(item) for item in constant.co_consts))
+        return constant.replace(co_consts=tuple(_picklable(item, secrets) for item in constant.co_consts))
     if type(constant) in (tuple, frozenset):
-        return type(constant)(_picklable(item) for item in constant)
+        return type(constant)(_picklable(item, secrets) for item in constant)
+    if type(constant) in (str, bytes) and (masked := secrets.mask(repr(constant))) != repr(constant):
+        return masked
     literal = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
     if type(constant) in (*literal, torch.device, torch.dtype, torch.Size):
         return constant

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 import weakref
-from types import CodeType, FrameType
+from types import CodeType
 
 from torch._dynamo import convert_frame, eval_frame
 from torch._guards import CompileContext
+
+from dynascope.torch_internals import hooks
 
 
 class Rewrites:
@@ -18,7 +20,7 @@ class Rewrites:
         self._pending: list[tuple[object, CodeType]] = []
         with convert_frame.compile_lock:  # torch loops over its hooks under this lock.
             if _on_new_code not in convert_frame._bytecode_hooks.values():
-                convert_frame.register_bytecode_hook(_on_new_code)
+                hooks.NEW_BYTECODE.function()(_on_new_code)
             _collectors.add(self)
 
     def codes(self) -> list[CodeType]:
@@ -45,9 +47,7 @@ def _on_new_code(original: CodeType, code: CodeType) -> None:
 
 def _first_argument(code: CodeType) -> object:
     """The `self` of the frame being compiled. A bytecode hook is not given it, but its caller has it."""
-    frame: FrameType | None = sys._getframe()
-    while frame and not (frame.f_code.co_name == "_compile" and frame.f_globals is vars(convert_frame)):
-        frame = frame.f_back
+    frame = hooks.COMPILING_FRAME.above(sys._getframe())
     if frame is None or not code.co_varnames:
         return NotImplemented
     value = frame.f_locals["locals"].get(code.co_varnames[0], NotImplemented)

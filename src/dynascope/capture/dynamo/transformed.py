@@ -6,29 +6,22 @@ import dis
 import re
 import textwrap
 import weakref
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
-import dynascope
-from dynascope.builder.headers import as_comment, comment, header, try_compile
+from dynascope.builder import events
+from dynascope.builder.headers import as_comment, comment
+from dynascope.capture.debugger.stepping import line_table
+from dynascope.capture.debugger.warning_lines import keep_warnings_at
 from dynascope.capture.dynamo.pickles import write_bytecode
 from dynascope.capture.observer import Frame, Observer
 from dynascope.capture.session import Session
-from dynascope.capture.sources import nested_codes
-from dynascope.decompiler import source_maps
-from dynascope.recording.model import Function, Instruction, LineLink, Location, TransformedCode
+from dynascope.decompiler import DecompilationError, source_maps
+from dynascope.recording.model import Instruction, LineLink
 from dynascope.text.names import GRAPH_PREFIX, RESUME_PREFIX, identifier
-
-
-@dataclass
-class Texts:
-    """What the full code of a function is assembled from."""
-
-    transformed: dict[str, str] = field(default_factory=dict)  # By compilation.
-    resume_source: dict[str, str] = field(default_factory=dict)  # By function.
-    resume_names: dict[str, dict[str, None]] = field(default_factory=dict)  # What callers call it.
+from dynascope.text.signals import tolerating
+from dynascope.text.syntax import nested_codes, try_compile
 
 
 @dataclass
@@ -45,49 +38,46 @@ class TransformedFiles(Observer):
 
 
 def record_frame(session: Session, frame: Frame) -> None:
-    compilation, code, texts = frame.compilation, frame.code, session.shared(Texts)
-    function = session.function_for(frame.original)
+    code = frame.code
     name = session.numbered(f"__transformed_code_{{}}_for_{identifier(frame.original.co_name)}")
     rename = _short_names(session, code)
-    resumes = _record_resumes(session, frame, function)
+    resumes = _record_resumes(session, frame)
     rendered = _render(session, code, name, rename)
-    live = frame.runs_later and session.takes_breakpoints and not rendered.error
-    opening = _header(frame, function, live)
-    transformed = compilation.transformed = TransformedCode(error=rendered.error)
-    texts.transformed[compilation.id] = rendered.text
-    file = session.write(f"{name}.py", opening + rendered.text, "transformed_code", compilation=compilation)
-    transformed.file = file.path
-
-    first_line = opening.count("\n") + rendered.offset + 1
-    lines = {offset: first_line - 1 + line for offset, line in rendered.lines.items()}
-    transformed.links = _links(session, frame, (opening + rendered.text).split("\n"), lines, resumes)
-    transformed.bytecode = _listing(session, code, lines)
-    transformed.original_bytecode = _listing(session, frame.original, _line_table(frame.original))
+    lines = {offset: rendered.offset + line for offset, line in rendered.lines.items()}
+    event = events.CodeTransformed(
+        frame.compilation.id,
+        name,
+        rendered.text,
+        rendered.error,
+        links=_links(session, frame, rendered.text.split("\n"), lines, resumes),
+        bytecode=_listing(session, code, lines),
+        original_bytecode=_listing(session, frame.original, line_table(frame.original)),
+        steppable=frame.runs_later and session.takes_breakpoints and not rendered.error,
+    )
+    file = session.emit(event)
     if session.options.log_bytecode:
         write_bytecode(session, frame, file.path)
-    if live:
-        path = str(session.root / file.path)
+    if not event.steppable:
+        return
+    path, first_line = str(session.path_for_debugger(file.path)), file.header_lines + rendered.offset + 1
+    try:
         mapped = source_maps.map_onto_file(code, path, first_line, name=name, rename=rename)
-        _add_short_names(mapped, frame.globals, rename)
-        frame.code, file.steppable = mapped, True
+    except BaseException:
+        session.emit(replace(event, steppable=False))
+        raise
+    _add_short_names(mapped, frame.globals, rename)
+    _keep_warnings(code, mapped, {offset: file.header_lines + line for offset, line in lines.items()})
+    frame.code = mapped
 
 
-def _header(frame: Frame, function: Function, live: bool) -> str:
-    original = frame.original
-    what = f"What Dynamo runs in place of {original.co_name}"
-    if original.co_name.startswith(RESUME_PREFIX):
-        what += ", which carries on after a graph break"
-    breakpoints = "yes, on every backend. What runs is Dynamo's own bytecode, mapped onto these lines."
-    if frame.compilation.before_capture:
-        breakpoints = "none; it was compiled before the capture. Call torch.compiler.reset() first."
-    elif not live:
-        breakpoints = "none; no running code points at this file."
-    lines = range(original.co_firstlineno, function.last_line + 1)
-    return header(
-        f"{what}, decompiled (compilation {frame.compilation.id}).",
-        [Location(original.co_filename, line) for line in lines],
-        breakpoints,
-    )
+def _keep_warnings(code: CodeType, mapped: CodeType, lines: dict[int, int]) -> None:
+    reference = weakref.ref(mapped)
+
+    def users_lines() -> dict[int, int]:
+        by_line = {lines[offset]: line for offset, line in line_table(code).items() if offset in lines}
+        return {at: by_line[line] for at, line in line_table(reference() or code).items() if line in by_line}
+
+    keep_warnings_at(mapped, code.co_filename, users_lines)
 
 
 def _short_names(session: Session, code: CodeType) -> dict[str, str]:
@@ -98,7 +88,7 @@ def _short_names(session: Session, code: CodeType) -> dict[str, str]:
 def _render(session: Session, code: CodeType, name: str, rename: dict[str, str]) -> _Rendered:
     try:
         source = source_maps.render(code, name=name, rename=rename)
-    except dynascope.DecompilationError as error:
+    except DecompilationError as error:
         session.fault(f"decompiling {code.co_name}", error)
         listing = "\n".join(f"{each.offset:4} {each.text}" for each in _listing(session, code, {}))
         text = comment(f"This could not be decompiled ({error}). Its bytecode:") + as_comment(listing)
@@ -113,9 +103,9 @@ def _render(session: Session, code: CodeType, name: str, rename: dict[str, str])
     return _Rendered(text, 0, dict(source.lines))
 
 
-def _record_resumes(session: Session, frame: Frame, caller: Function) -> dict[str, str]:
+def _record_resumes(session: Session, frame: Frame) -> dict[str, str]:
     """Register the resume functions that the frame can call. Returns their ids by the names it shows."""
-    code, texts = frame.code, session.shared(Texts)
+    code = frame.code
     values = [(name, frame.globals.get(name)) for name in code.co_names if name.startswith("__resume_at")]
     values += [(c.co_name, c) for c in code.co_consts if isinstance(c, CodeType)]
     resumes = {}
@@ -123,13 +113,12 @@ def _record_resumes(session: Session, frame: Frame, caller: Function) -> dict[st
         for resume in _resume_codes(value):
             function, shown = session.function_for(resume), session.shorten(name)
             resumes[shown] = function.id
-            texts.resume_names.setdefault(function.id, {})[shown] = None
-            if function.id not in frame.compilation.resumes:
-                frame.compilation.resumes.append(function.id)
-            if function.id not in texts.resume_source and function is not caller:
-                function.resume_of = caller.id
-                rendered = _render(session, resume, identifier(resume.co_name), _short_names(session, resume))
-                texts.resume_source[function.id] = rendered.text
+            source = ""
+            if not function.resume_of:
+                source = _render(
+                    session, resume, identifier(resume.co_name), _short_names(session, resume)
+                ).text
+            session.emit(events.ResumeFound(frame.compilation.id, function.id, shown, source))
     return resumes
 
 
@@ -137,19 +126,15 @@ def _resume_codes(value: Any) -> list[CodeType]:
     """A global holds a resume function, its code, or a helper that makes it from its code and cells."""
     found = [getattr(value, "__code__", value)]
     for cell in getattr(value, "__closure__", None) or ():
-        with suppress(ValueError):
+        with tolerating(ValueError):
             found.append(cell.cell_contents)
     return [c for c in found if isinstance(c, CodeType) and c.co_name.startswith(RESUME_PREFIX)][:1]
-
-
-def _line_table(code: CodeType) -> dict[int, int]:
-    return {at: line for start, end, line in code.co_lines() if line for at in range(start, end, 2)}
 
 
 def _listing(session: Session, code: CodeType, lines: dict[int, int]) -> list[Instruction]:
     try:
         listing = source_maps.listing(code)
-    except dynascope.DecompilationError:  # Of a Python that is too new to read; `dis` still can.
+    except DecompilationError:  # Of a Python that is too new to read; `dis` still can.
         listing = [
             (each.offset, f"{each.opname} {each.argrepr}".strip()) for each in dis.get_instructions(code)
         ]
@@ -160,7 +145,7 @@ def _links(
     session: Session, frame: Frame, text: list[str], lines: dict[int, int], resumes: dict[str, str]
 ) -> list[LineLink]:
     # An entry from an earlier capture already points at that capture's file.
-    user_lines = _line_table(frame.code) if frame.code.co_filename == frame.original.co_filename else {}
+    user_lines = line_table(frame.code) if frame.code.co_filename == frame.original.co_filename else {}
     # From the `def` on, since a statement may have no instruction of its own.
     first = min(lines.values(), default=len(text))
     links = {line: LineLink(line) for line in range(first, len(text))}
@@ -180,11 +165,12 @@ def _links(
 
 def _add_short_names(code: CodeType, scope: dict[str, Any], rename: dict[str, str]) -> None:
     """Let a debugger print the names that the file shows, for as long as torch keeps the long ones."""
-    added = [short for name, short in rename.items() if name in scope and short not in scope]
-    scope.update({short: scope[name] for name, short in rename.items() if short in added})
-    weakref.finalize(code, _remove_names, scope, added)
+    added = {short: name for name, short in rename.items() if name in scope and short not in scope}
+    scope.update({short: scope[name] for short, name in added.items()})
+    weakref.finalize(code, _remove_names, scope, {short: id(scope[short]) for short in added})
 
 
-def _remove_names(scope: dict[str, Any], names: list[str]) -> None:
-    for name in names:
-        scope.pop(name, None)
+def _remove_names(scope: dict[str, Any], added: dict[str, int]) -> None:
+    for name, address in added.items():
+        if id(scope.get(name)) == address:  # Otherwise the program has taken the name for itself.
+            del scope[name]

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from dynascope.builder import events
 from dynascope.capture.observer import Observer
 from dynascope.recording.model import Argument, FirstCall, Graph
 
@@ -19,7 +20,9 @@ class FirstCalls(Observer):
             for kind in sorted(kinds)
             if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         }
-        graph.first_call = FirstCall(torch.is_grad_enabled(), autocast, arguments)
+        self.session.emit(
+            events.GraphCalled(graph.name, FirstCall(torch.is_grad_enabled(), autocast, arguments))
+        )
 
 
 def hint(number: Any) -> Any:

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import threading
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
-from torch._dynamo.backends import debugging
 from torch._dynamo.backends.registry import lookup_backend
 from torch._functorch._aot_autograd import logging_utils
-from torch.fx import GraphModule, graph_module
+from torch.fx import GraphModule
 
-from dynascope.builder.headers import as_comment, header, try_compile
-from dynascope.capture.fx.listing import make_steppable, write_printed_stage, write_stage
+from dynascope.builder import events
+from dynascope.builder.headers import as_comment, header
+from dynascope.capture.fx import boxed, stages
 from dynascope.capture.fx.nodes import describe_nodes
-from dynascope.capture.observer import Observer, TraceEvent
+from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.recording.model import Graph, Node, Stage
+from dynascope.text.syntax import try_compile
+from dynascope.torch_internals import hooks
+from dynascope.torch_internals.patching import Call
 
 _AOT_STAGES = {
-    "aot_joint_graph": ("joint", "", "Joint_graph"),
-    "aot_forward_graph": ("forward", "forward", "Forward_graph"),
-    "aot_inference_graph": ("forward", "forward", "Forward_graph"),
-    "aot_backward_graph": ("backward", "backward", "Backward_graph"),
+    "aot_joint_graph": ("joint", ""),
+    "aot_forward_graph": ("forward", "forward"),
+    "aot_inference_graph": ("forward", "forward"),
+    "aot_backward_graph": ("backward", "backward"),
 }
 
 
@@ -30,82 +36,111 @@ class _Running(set[str]):
     """The files that a running graph already points at."""
 
 
+class _Printing(threading.local):
+    is_ours = False  # Whether torch is making a payload only because we asked, so that no text is needed.
+
+
 class Graphs(Observer):
+    TRACE_KINDS = frozenset(_AOT_STAGES)
+
     def start(self) -> None:
         self._printed: deque[tuple[str, weakref.ref[Any]]] = deque(maxlen=8)
+        self._printing = _Printing()
         self._wild: set[str] = set()
-        self.session.patch(GraphModule, "print_readable", self._remember_printed)
-        self.session.patch(debugging, "boxed_nop", self._follow_aot_eager)
+        self.session.around(hooks.PRINT_GRAPH, self._remember_printed)
+        # torch keeps its backward compiler for the first backward pass, which may come after the block.
+        self.session.around(hooks.RUN_GRAPH, self._follow_aot_eager, lasting=True)
         if not self.session.options.clean_wild_fx_code:
-            self.session.patch(graph_module, "_exec_with_source", self._follow_wild_code)
+            self.session.before(hooks.EXECUTE_FX_CODE, "writing an FX graph", self._write_wild_code)
 
     def on_graph(self, graph: Graph, gm: Any, example_inputs: list[Any]) -> None:
-        write_stage(self.session, graph, gm, "captured", "", "Captured_Graph")
+        stages.write_stage(self.session, graph, gm, "captured", "", will_run=graph.backend == "eager")
 
     def on_graph_compiled(self, graph: Graph, gm: Any, compiled: Any) -> None:
-        stage = graph.stage("captured")
+        session, stage = self.session, graph.stage("captured")
         if stage and (running := graph_module_behind(compiled)) is not None:
-            if _operations(describe_nodes(self.session, graph, running, "captured")) != _operations(
-                stage.nodes
-            ):
-                stage = write_stage(self.session, graph, running, "backend", "", "Backend_graph")
-            make_steppable(self.session, graph, stage, running)
+            forward = stages.forward_of(running)
+            if not stages.attach(session, stage, running, forward):
+                nodes = describe_nodes(session, graph, running, "captured")
+                if _operations(nodes) != _operations(stage.nodes):
+                    stage = stages.write_stage(session, graph, running, "backend", "", will_run=True)
+                elif session.takes_breakpoints:
+                    stages.write_stage(
+                        session, graph, running, "captured", "", will_run=True, replaces=stage.file
+                    )
+                stages.attach(session, stage, running, forward)
+        runs_as_expected = any(stage.file in session.shared(_Running) for stage in graph.stages)
+        for stage in graph.stages:
+            if stage.kind != "backward" or not runs_as_expected:
+                stages.withdraw(session, stage)
 
-    def on_trace(self, event: TraceEvent) -> None:
-        if event.kind == "bwd_compilation_metrics":  # A lazy backward has been compiled.
-            self.session.save(urgent=True)
-        if event.kind in _AOT_STAGES and (graph := self.session.current_graph()):
-            gm = next((module() for text, module in list(self._printed) if text is event.payload), None)
-            if gm is not None:
-                write_stage(self.session, graph, gm, *_AOT_STAGES[event.kind])
-            else:
-                write_printed_stage(self.session, graph, event.payload, *_AOT_STAGES[event.kind])
+    def on_trace(self, record: TraceRecord) -> None:
+        if (graph := self.session.current_graph()) is None:
+            return
+        kind, direction = _AOT_STAGES[record.kind]
+        self._printing.is_ours = True
+        try:
+            printed = record.payload
+        finally:
+            self._printing.is_ours = False
+        gm = next((module() for text, module in list(self._printed) if text is printed), printed)
+        if isinstance(gm, GraphModule):
+            runs = bool(direction) and graph.backend == "aot_eager"
+            stages.write_stage(self.session, graph, gm, kind, direction, will_run=runs, boxed=runs)
+        else:
+            stages.write_printed_stage(self.session, graph, printed, kind, direction)
+        self.session.save()
 
-    def _remember_printed(self, print_readable: Any) -> Any:
+    def _remember_printed(self, call: Call) -> Iterator[None]:
         # The trace carries only a graph's text; this leads back from the text to the graph.
-        def print_observed(gm: Any, *args: Any, **kwargs: Any) -> Any:
-            text = print_readable(gm, *args, **kwargs)
-            self._printed.append((text, weakref.ref(gm)))
-            return text
+        if self._printing.is_ours:
+            call.answer(call["self"])
+            return
+        yield
+        self._printed.append((call.result, weakref.ref(call["self"])))
 
-        return print_observed
+    def _follow_aot_eager(self, call: Call) -> Iterator[None]:
+        session = self.session
+        yield
+        if call.error is None and (graph := session.current_graph()):
+            with session.lock, session.attempt("making a graph steppable"):
+                gm = call["fx_g"]
+                forward = stages.forward_of(gm) if boxed.TORCH_BOXES else boxed.boxed_function(gm)
+                if self._attach(graph, gm, forward) and not boxed.TORCH_BOXES:
+                    call.result = functools.partial(forward, gm)
+                    call.result._boxed_call = True
 
-    def _follow_aot_eager(self, boxed_nop: Any) -> Any:
-        def compile_observed(gm: Any, *args: Any, **kwargs: Any) -> Any:
-            run = boxed_nop(gm, *args, **kwargs)
-            with self.session.lock, self.session.attempt("making a graph steppable"):
-                graph = self.session.current_graph()
-                if graph and make_steppable(self.session, graph, self._stage_of(graph, gm), gm):
-                    self.session.save()
-                    if type(gm.graph._codegen).__name__ != "_BoxedCodeGen":
-                        return _run_generated_code(gm)
-            return run
-
-        return compile_observed
-
-    def _stage_of(self, graph: Graph, gm: Any) -> Stage:
+    def _attach(self, graph: Graph, gm: Any, forward: Any) -> bool:
         """Under DDP a graph is compiled in parts, each with a forward and a backward stage."""
-        direction, running = _current_direction(), self.session.shared(_Running)
+        session, direction, running = self.session, _current_direction(), self.session.shared(_Running)
         names = {node.name for node in gm.graph.nodes}
-        waiting = [s for s in graph.stages if s.kind == direction and s.file not in running]
-        stage = max(waiting, key=lambda s: -len(names ^ {node.name for node in s.nodes}), default=None)
-        stage = stage or write_stage(self.session, graph, gm, *_AOT_STAGES[f"aot_{direction}_graph"])
-        running.add(stage.file)
-        return stage
+        waiting = [stage for stage in graph.stages if stage.kind == direction and stage.file not in running]
+        waiting.sort(key=lambda stage: len(names ^ {node.name for node in stage.nodes}))
+        stage = next((stage for stage in waiting if stages.attach(session, stage, gm, forward)), None)
+        if stage is None and session.takes_breakpoints:
+            stage = self._write_again(graph, gm, direction, waiting[0] if waiting else None)
+            if not stages.attach(session, stage, gm, forward):
+                stages.withdraw(session, stage)
+                stage = None
+            session.save()
+        if stage:
+            running.add(stage.file)
+        return stage is not None
 
-    def _follow_wild_code(self, execute: Any) -> Any:
-        def execute_observed(source: str, *args: Any, **kwargs: Any) -> Any:
-            session = self.session
-            if session.current_compilation() is None and source not in self._wild:
-                self._wild.add(source)
-                with session.attempt("writing an FX graph"):
-                    text = session.shorten(source).strip() + "\n"
-                    content = header("An FX graph that belongs to no compiled function.", [], "none.")
-                    content += f"import torch\n\n\n{text}" if try_compile(text) else as_comment(text)
-                    session.write(session.numbered("fx_graph_code_{}.py"), content, "wild_graph")
-            return execute(source, *args, **kwargs)
+    def _write_again(self, graph: Graph, gm: Any, direction: str, stage: Stage | None) -> Stage:
+        file = stage.file if stage else ""
+        return stages.write_stage(
+            self.session, graph, gm, direction, direction, will_run=True, boxed=True, replaces=file
+        )
 
-        return execute_observed
+    def _write_wild_code(self, call: Call) -> None:
+        session, source = self.session, call["src"]
+        if session.current_compilation() is None and source not in self._wild:
+            self._wild.add(source)
+            text = session.shorten(source).strip() + "\n"
+            content = header("An FX graph that belongs to no compiled function.", [], "none.")
+            content += f"import torch\n\n\n{text}" if try_compile(text) else as_comment(text)
+            session.emit(events.FileMade("fx_graph_code_{}.py", content, "wild_graph"))
 
 
 def _current_direction() -> str:
@@ -122,19 +157,6 @@ def graph_module_behind(compiled: Any) -> Any:
     target = inspect.unwrap(compiled)
     target = getattr(target, "__self__", target)
     return target if isinstance(target, GraphModule) else None
-
-
-def _run_generated_code(gm: Any) -> Any:
-    """Older aot_eager interprets a graph node by node, which leaves no line to stop at."""
-    forward = gm.forward
-
-    def run(boxed: list[Any]) -> Any:
-        args = tuple(boxed)
-        boxed.clear()
-        return forward(*args)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
 
 
 def torch_backend(name: str) -> Any:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.fx.node import _get_qualified_name, map_arg
 
+from dynascope.capture.session import Session
 from dynascope.recording.model import Graph, Node, TensorInfo
-
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SHORT_DTYPES = (

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from dynascope.capture.guards.reading import split_comment
 from dynascope.capture.guards.values import describe, guarded_object, type_name
+from dynascope.parsers.guards import split_comment
 
 _TENSOR = re.compile(
     r", (?P<type>\w+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), device=(?P<index>\w+), "

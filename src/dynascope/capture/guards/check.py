@@ -19,8 +19,9 @@ import torch
 
 from dynascope.capture.guards import global_state
 from dynascope.capture.guards.changes import Change, LeafGuards
-from dynascope.capture.guards.reading import place_in, split_comment, without_addresses
+from dynascope.capture.guards.reading import place_in
 from dynascope.capture.guards.values import describe
+from dynascope.parsers.guards import split_comment, without_addresses
 from dynascope.recording.model import GuardFailure, Location
 from dynascope.text.spelling import spell
 

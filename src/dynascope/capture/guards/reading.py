@@ -6,21 +6,18 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch._guards import TracingContext
 
-from dynascope.capture.sources import TORCH_FOLDER, outside_torch
+from dynascope.capture.session import Session
+from dynascope.capture.sources import TORCH_FOLDER
+from dynascope.parsers.guards import split_comment, without_addresses
 from dynascope.recording.model import Guard, Location
+from dynascope.recording.stacks import outside_torch
 
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
-
-_CODE = re.compile(r"""(?:[^#'"]+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*""")
 _PLACE = re.compile(r"(.+?):(\d+) in ([^\s,]+)")
 _SUBJECT = re.compile(r"[LG]\['[^']*'\](?:\.(?!size\(|stride\(|storage_offset\()\w+|\[[^\]]*\])*")
-_IDENTITY = re.compile(r"(___check_(?:obj|type)_id\(.*, )\d+(\))")
-_VERSION = re.compile(r"((?:___dict_version\(.*\)|\bid\(.*\)| ids) == )(?:\d+|\([\d, ]+\))")
 _COMPILER = re.compile(r"_dynamo/|_functorch/|_inductor/|_subclasses/|fx/|_guards\.py")
 
 
@@ -41,17 +38,6 @@ def leaves(manager: Any) -> Iterator[tuple[str, str, str]]:
         for text in leaf.verbose_code_parts():
             subject = _SUBJECT.search(text)
             yield "SHAPE_ENV", subject[0] if subject else "", text
-
-
-def split_comment(text: str) -> tuple[str, str]:
-    """A guard's verbose text as its code and torch's comment on it."""
-    match = _CODE.match(text)
-    end = match.end() if match else 0
-    return text[:end].partition(" (HINT: ")[0].strip(), text[end:]
-
-
-def without_addresses(code: str) -> str:
-    return _VERSION.sub(r"\1...", _IDENTITY.sub(r"\1...\2", code))
 
 
 class GuardOrigins:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 import torch
-from torch._dynamo import convert_frame, eval_frame
+from torch._dynamo import eval_frame
 
+from dynascope.builder import events
 from dynascope.capture.callers import call_number, call_path
 from dynascope.capture.guards import global_state
 from dynascope.capture.guards.check import Rejection, check
-from dynascope.capture.observer import Observer, TraceEvent
+from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.recording.model import Compilation, GuardFailure, Recompile
 from dynascope.text.spelling import spell
+from dynascope.torch_internals import hooks
+from dynascope.torch_internals.patching import Call
 
 MAX_FAILURES = 12
 MAX_ENTRIES = 16
@@ -30,48 +32,34 @@ class _Memory:
 
 
 class Recompiles(Observer):
+    TRACE_KINDS = frozenset({"dynamo_start"})
+
     def start(self) -> None:
         self._memory = self.session.shared(_Memory)
-        self.session.patch(convert_frame, "get_and_maybe_log_recompilation_reasons", self._wrap_reasons)
-        self.session.patch(convert_frame, "exceeds_recompile_limit", self._wrap_limit)
+        self.session.before(hooks.RECOMPILE_REASONS, "explain a recompile", self._record)
+        self.session.after(hooks.RECOMPILE_LIMIT, "record a recompile limit", self._note_limit)
 
-    def on_trace(self, event: TraceEvent) -> None:
-        if event.kind == "dynamo_start" and event.compilation:
-            self._memory.settings[event.compilation.id] = global_state.snapshot()
+    def on_trace(self, record: TraceRecord) -> None:
+        if record.compilation:
+            self._memory.settings[record.compilation.id] = global_state.snapshot()
 
-    def _wrap_reasons(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(entries: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
-            with self.session.lock, self.session.attempt("explain a recompile"):
-                self._record(entries, frame)
-            return original(entries, frame, *args, **kwargs)
+    def _note_limit(self, call: Call) -> None:
+        exceeded, setting = call.result
+        if exceeded:
+            limit = f"{setting} = {getattr(torch._dynamo.config, setting)}"
+            self.session.emit(events.LimitHit(self.session.current_id(), limit))
 
-        return wrapper
+    def _record(self, call: Call) -> None:
+        session, frame, calls = self.session, call["frame"], self._memory.calls
+        recompile = Recompile(session.current_id(), session.function_for(frame.f_code).id)
+        with session.attempt("explain a recompile"):
+            recompile.call = calls.setdefault(call_number(), len(calls))
+            recompile.caller = next(iter(call_path(session, frame.f_code.co_name)), None)
+            self._explain(recompile, call.args[0], frame)
+        session.emit(events.Recompiled(recompile))
 
-    def _wrap_limit(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
-            with self.session.lock, self.session.attempt("record a recompile limit"):
-                exceeded, setting = result
-                if exceeded:
-                    self._note_limit(setting)
-            return result
-
-        return wrapper
-
-    def _note_limit(self, setting: str) -> None:
-        compilation = self.session.current_compilation()
-        for recompile in self.session.recording.recompiles[-1:]:
-            if compilation and recompile.compilation == compilation.id:
-                recompile.hit_limit = True
-                recompile.limit = f"{setting} = {getattr(torch._dynamo.config, setting)}"
-
-    def _record(self, entries: Any, frame: Any) -> None:
-        session, code, calls = self.session, frame.f_code, self._memory.calls
-        compilation = session.current_compilation()
-        recompile = Recompile(compilation.id if compilation else "", session.function_for(code).id)
-        session.recording.recompiles.append(recompile)
-        recompile.call = calls.setdefault(call_number(), len(calls))
-        recompile.caller = next(iter(call_path(session, code.co_name)), None)
+    def _explain(self, recompile: Recompile, entries: Any, frame: Any) -> None:
+        session, code = self.session, frame.f_code
         if not isinstance(entries, list):  # Older releases pass the head of a linked list.
             entries = eval_frame._debug_get_cache_entry_list(code)
         newest = sorted(entries, key=lambda entry: -(entry.compile_id.frame_compile_id or 0))[:MAX_ENTRIES]

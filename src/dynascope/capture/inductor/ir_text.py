@@ -8,10 +8,9 @@ import threading
 from typing import Any
 
 from sympy import Expr
-from torch._inductor import scheduler
-from torch._inductor.loop_body import LoopBodyBlock
 
-from dynascope.torch_internals import patching
+from dynascope.torch_internals import hooks, patching
+from dynascope.torch_internals.entries import Hook
 
 _FREES = re.compile(r";[^\n]*")
 
@@ -26,19 +25,22 @@ class IrPrinter:
     def __call__(self, nodes: list[Any]) -> str:
         thread = threading.get_ident()
 
-        def replaced(owner: Any, name: str, replacement: Any) -> Any:
-            return patching.patch(owner, name, lambda _: replacement, lambda: threading.get_ident() == thread)
+        def replaced(hook: Hook, replacement: Any) -> Any:
+            def replace(call: patching.Call) -> None:
+                call.function = replacement
+
+            return patching.patch(hook, replace, lambda: threading.get_ident() == thread)
 
         with (
             # torch builds and executes a module for each loop body, only to read its source.
-            replaced(LoopBodyBlock, "debug_str", self._print_body),
+            replaced(hooks.PRINT_LOOP_BODY, self._print_body),
             # Half the time would go on printing the same few index expressions again and again.
-            replaced(Expr, "__str__", self._print_expression),
-            replaced(Expr, "__repr__", self._print_expression),
+            replaced(hooks.PRINT_EXPRESSION, self._print_expression),
+            replaced(hooks.SHOW_EXPRESSION, self._print_expression),
             # torch would run Triton's code generator on every node, twice, ahead of the real run.
-            replaced(scheduler.BaseSchedulerNode, "_debug_str_for_device", lambda node: []),
+            replaced(hooks.PRINT_FOR_DEVICE, lambda node: []),
             # torch warns of a node that it cannot print in full, and the user did not ask to print any.
-            replaced(scheduler.log, "warning", lambda *args, **kwargs: None),
+            replaced(hooks.WARN_OF_NODE, lambda *args, **kwargs: None),
         ):
             return "".join(f"{node.debug_str()}\n\n\n" for node in nodes)
 

@@ -1,4 +1,4 @@
-"""Tidies torch's script that compiles one graph again, so that it runs anywhere and reveals nothing."""
+"""Completes torch's script that compiles one graph again, so that it runs."""
 
 from __future__ import annotations
 
@@ -10,32 +10,14 @@ from torch._dynamo.repro import after_aot
 from torch._inductor.utils import shape_env_from_inputs
 from torch.fx import GraphModule
 
-_VARIABLE = re.compile(r"^os\.environ\['(\w*)[^\n]*\] = '[^']*'\n", re.MULTILINE)
-_SETTINGS = ("TORCHINDUCTOR_", "TORCHDYNAMO_", "TRITON_")
-_PRIVATE = re.compile(r"DIR|PATH|HOME|TOKEN|SECRET|PASSWORD|KEY|URL|HOST")
 _SIZE_NAME = re.compile(r"\b(?:[su]\d+|Max|Min)\b")
 _ANY_SIZE = 8  # For a size that depends on data.
-_SETTING_LINES = re.compile(r"(?:^torch\.[\w.]+ = .*\n)+", re.MULTILINE)
-_UNPRINTABLE_SETTING = re.compile(r"^torch\.[\w.]+ = (?!['\"]).*<.*>.*$", re.MULTILINE)
 # Older torch traces a graph of dynamic shapes with symbols, then fails to compile it with plain numbers.
 _SYMBOLIC_RUN = re.compile(r"^( +)(run_repro\(.*)command='run'(.*tracing_mode='symbolic'.*)$", re.MULTILINE)
 _RUN_WITH_SYMBOLS = r"""\1from torch._inductor.compile_fx import compile_fx_inner
 \1mod, args = \2command='get_args'\3
 \1symbolic_args = [node.meta['val'] for node in mod.graph.find_nodes(op='placeholder')]
 \1compile_fx_inner(mod, symbolic_args)(list(args))"""
-
-
-def tidy(script: str) -> str:
-    """torch copies in every variable with TORCH in its name: folders, job ids and tokens among them."""
-
-    def keep_setting(found: re.Match[str]) -> str:
-        return found[0] if found[1].startswith(_SETTINGS) and not _PRIVATE.search(found[1]) else ""
-
-    script = _VARIABLE.sub(keep_setting, script)
-    # Their order is a set's, which differs from run to run.
-    script = _SETTING_LINES.sub(lambda found: "".join(sorted(found[0].splitlines(keepends=True))), script)
-    script = script.replace("from math import inf\n", "from math import inf, nan\n", 1)
-    return _UNPRINTABLE_SETTING.sub(r"# Set in the run, to a value with no literal: \g<0>", script)
 
 
 def complete(script: str, gm: Any, inputs: list[Any]) -> str:

@@ -6,16 +6,20 @@ Every backend announces a call in the same way, so watching the wrapper assumes 
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 from torch._inductor.virtualized import V
 
+from dynascope.builder import events
 from dynascope.parsers.wrapper import COPY
+from dynascope.recording.model import Location
+from dynascope.torch_internals import hooks, patching
 
 # Extern nodes that only unpack a result or compute with sizes.
 _NOT_CALLS = ("MultiOutput", "Assert", "Dynamic")
@@ -23,7 +27,7 @@ _VALUES = (Tensor, list, tuple)  # As opposed to sizes, which the wrapper comput
 
 
 @dataclass
-class Call:
+class _Call:
     callee: str
     function: str  # The wrapper's function that makes the call.
     extern: bool
@@ -36,7 +40,7 @@ class Call:
 
 @dataclass
 class Schedule:
-    calls: list[Call] = field(default_factory=list)
+    calls: list[_Call] = field(default_factory=list)
     bodies: dict[str, str] = field(default_factory=dict)  # Each kernel's definition, by callee.
     types: dict[str, str] = field(default_factory=dict)  # Such as float32[8, 16], by buffer.
     outputs: list[str] = field(default_factory=list)
@@ -44,25 +48,46 @@ class Schedule:
     running: list[Any] = field(default_factory=list)  # The FX node of each extern call being written.
     lines_seen: dict[Any, int] = field(default_factory=dict)  # By wrapper; subgraphs may have their own.
 
-    def follow(self, scheduler: Any, attempt: Callable[[], AbstractContextManager[object]]) -> None:
-        """Watch one scheduler. Only this instance is touched, and it ends with the compilation."""
+    def follow(
+        self, scheduler: Any, attempt: Callable[[], AbstractContextManager[object]], undo: ExitStack
+    ) -> None:
+        """Watch one scheduler. Only this instance is touched."""
         follower = _Follower(self, scheduler)
-        enter_context, flush = scheduler.enter_context, scheduler.flush
 
-        def entering(node: Any, *args: Any, **kwargs: Any) -> Any:
+        def entering(call: patching.Call) -> None:
             with attempt():
-                follower.begin(node)
-            return enter_context(node, *args, **kwargs)
+                follower.begin(call["node"])
 
-        def flushing(*args: Any, **kwargs: Any) -> Any:
+        def flushing(call: patching.Call) -> Iterator[None]:
             with attempt():
                 follower.settle()
-            result = flush(*args, **kwargs)
-            with attempt():
-                follower.flushed()
-            return result
+            yield
+            if call.error is None:
+                with attempt():
+                    follower.flushed()
 
-        scheduler.enter_context, scheduler.flush = entering, flushing
+        undo.enter_context(patching.patch(hooks.ENTER_NODE, entering, owner=scheduler))
+        undo.enter_context(patching.patch(hooks.FLUSH_NODES, flushing, owner=scheduler))
+
+    def as_data(self, parse_stack: Callable[[str | None], list[Location]]) -> events.Schedule:
+        def describe(node: Any) -> events.FusedNode:
+            target = node.target.__name__ if inspect.isroutine(node.target) else str(node.target)
+            return events.FusedNode(node.name, target, parse_stack(node.meta.get("stack_trace")))
+
+        calls = [
+            events.KernelCall(
+                call.callee,
+                call.function,
+                call.extern,
+                [[describe(node) for node in group] for group in call.groups],
+                call.enclosing.name if call.enclosing else "",
+                call.operations,
+                call.reads,
+                call.writes,
+            )
+            for call in self.calls
+        ]
+        return events.Schedule(calls, self.bodies, self.types, self.outputs)
 
     def close(self) -> None:
         """Complete each call's nodes, and keep only the buffers that outlive their call."""
@@ -136,7 +161,7 @@ class _Follower:
         for callee in callees:
             writes = [name for node in nodes for name in node.get_buffer_names()]
             self._schedule.calls.append(
-                Call(
+                _Call(
                     callee=callee,
                     function=V.graph.wrapper_code.launcher_fn_name,
                     extern=extern,

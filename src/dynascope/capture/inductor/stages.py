@@ -3,36 +3,38 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
-from torch._inductor import compile_fx, config
-from torch._inductor.async_compile import AsyncCompile
-from torch._inductor.debug import DebugContext
-from torch._inductor.output_code import CompiledFxGraph
+from torch._inductor import config
 from torch._inductor.virtualized import V
 
+from dynascope.builder import events
 from dynascope.capture.closing import some
+from dynascope.capture.inductor.lowering import Lowering
 from dynascope.capture.inductor.runnable import complete
-from dynascope.capture.inductor.unit import Unit
-from dynascope.capture.observer import Observer, TraceEvent
+from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.recording.model import Graph
+from dynascope.torch_internals import hooks
+from dynascope.torch_internals.patching import Call, interposed
 
 
 @dataclass
-class _Trip:
-    """One call of Inductor's compiler. It has a `unit` once there is something to write."""
+class _Compile:
+    """One call of Inductor's compiler. It has a `lowering` once there is something to write."""
 
     options: dict[str, Any]
-    unit: Unit | None = None
+    lowering: Lowering | None = None
     gm: Any = None
     runnable: str = ""
+    undo: ExitStack = field(default_factory=ExitStack)
 
 
-class _Trips(threading.local):
+class _Compiles(threading.local):
     def __init__(self) -> None:
-        self.underway: list[_Trip] = []
+        self.underway: list[_Compile] = []
 
 
 class _BareGraphs(dict[object, Graph]):
@@ -40,28 +42,32 @@ class _BareGraphs(dict[object, Graph]):
 
 
 class InductorStages(Observer):
+    TRACE_KINDS = frozenset({"fx_graph_runnable", "inductor_output_code"})
+
     def start(self) -> None:
-        self._trips = _Trips()
+        self._compiles = _Compiles()
         self._debug_points: dict[str, Callable[..., None]] = {
             "fx_graph": self._on_input,
             "fx_graph_transformed": self._on_post_grad,
             "ir_pre_fusion": self._on_ir,
             "ir_post_fusion": self._on_ir,
         }
-        self.session.patch(compile_fx, "_compile_fx_inner", self._follow_compiler)
-        self.session.patch(DebugContext, "__getattr__", self._follow_debug_points)
-        self.session.patch(CompiledFxGraph, "post_compile", self._follow_loading)
+        self.session.around(hooks.LOWER_GRAPH, self._follow_compiler)
+        self.session.after(hooks.DEBUG_POINT, "following Inductor", self._follow_debug_point)
+        # Every wrapper passes here before its first run, whether it was compiled or found in a cache.
+        self.session.before(hooks.LOAD_WRAPPER, "making Inductor's wrapper steppable", self._on_loaded)
         if self.session.options.debug_kernels:
-            self.session.patch(AsyncCompile, "cpp_pybinding", self._follow_cpp_builds)
+            self.session.around(hooks.BUILD_KERNEL, self._build_for_debugging)
 
-    def on_trace(self, event: TraceEvent) -> None:
-        if not (trip := self._trip):
+    def on_trace(self, record: TraceRecord) -> None:
+        if not (current := self._current):
             return
-        if event.kind == "fx_graph_runnable":
-            trip.runnable = event.payload
+        if record.kind == "fx_graph_runnable":
+            current.runnable = record.payload
         # Autotuning compiles graphs of its own along the way.
-        elif event.kind == "inductor_output_code" and trip.unit and _lowered_graph() is trip.gm:
-            trip.unit.write_scheduled_code(event.payload)
+        elif current.lowering and _lowered_graph() is current.gm:
+            current.lowering.write_scheduled_code(record.payload)
+            self.session.save()
 
     def summary(self) -> list[str]:
         recording, lines = self.session.recording, []
@@ -73,93 +79,73 @@ class InductorStages(Observer):
         return lines
 
     @property
-    def _trip(self) -> _Trip | None:
-        return self._trips.underway[-1] if self._trips.underway else None
+    def _current(self) -> _Compile | None:
+        return self._compiles.underway[-1] if self._compiles.underway else None
 
-    def _follow_compiler(self, compile_graph: Any) -> Any:
-        def compile_observed(*args: Any, **kwargs: Any) -> Any:
-            self._trips.underway.append(trip := _Trip(kwargs))
-            try:
-                compiled = compile_graph(*args, **kwargs)
-                if (unit := trip.unit) and not unit.wrapper:  # As with AOTInductor.
-                    unit.graph.unseen.append(
-                        f"The {unit.direction} graph's kernels: no Python wrapper was seen."
-                    )
-                return compiled
-            finally:
-                self._trips.underway.pop()
-                self.session.save()
+    def _follow_compiler(self, call: Call) -> Iterator[None]:
+        self._compiles.underway.append(current := _Compile(call.kwargs))
+        yield
+        self._compiles.underway.pop()
+        with self.session.lock, self.session.attempt("following Inductor"):
+            current.undo.close()
+            if call.error is None and (lowering := current.lowering) and not lowering.wrapper:
+                # As with AOTInductor.
+                lowering.miss(f"The {lowering.direction} graph's kernels: no Python wrapper was seen.")
+            self.session.save()
 
-        return compile_observed
-
-    def _follow_debug_points(self, look_up: Any) -> Any:
-        def look_up_observed(context: Any, name: str) -> Any:
-            torchs, ours, trip = look_up(context, name), self._debug_points.get(name), self._trip
-            if ours is None or trip is None:
-                return torchs
-
-            def both(*args: Any, **kwargs: Any) -> Any:
-                with self.session.lock, self.session.attempt(f"writing Inductor's {name}"):
-                    ours(trip, name, *args)
-                    self.session.save()
-                return torchs(*args, **kwargs)
-
-            return both
-
-        return look_up_observed
-
-    def _on_input(self, trip: _Trip, name: str, gm: Any, inputs: list[Any], *_: Any) -> None:
-        trip.gm, trip.unit = gm, self._new_unit(trip.options)
-        trip.unit.write_input(gm)
-        if trip.runnable:
-            trip.unit.write_runnable(complete(trip.runnable, gm, inputs))
-
-    def _on_post_grad(self, trip: _Trip, name: str, gm: Any, *_: Any) -> None:
-        if trip.unit:
-            trip.unit.write_post_grad(gm)
-
-    def _on_ir(self, trip: _Trip, name: str, nodes: list[Any], *_: Any) -> None:
-        if not trip.unit or _lowered_graph() is not trip.gm:
+    def _follow_debug_point(self, look_up: Call) -> None:
+        name, current = look_up["name"], self._current
+        if name not in self._debug_points or current is None:
             return
-        if name == "ir_pre_fusion" and V.graph.module is trip.gm:
-            trip.unit.restart_schedule()  # With cpp_wrapper on an accelerator, Inductor schedules twice.
-        if name == "ir_post_fusion" and nodes:
-            trip.unit.schedule.follow(nodes[0].scheduler, lambda: self.session.attempt("following kernels"))
-        trip.unit.write_ir(name, nodes)
 
-    def _follow_loading(self, post_compile: Any) -> Any:
-        # Every wrapper passes here before its first run, whether it was compiled or found in a cache.
-        def post_compile_observed(compiled: Any, *args: Any, **kwargs: Any) -> Any:
-            with self.session.lock, self.session.attempt("making Inductor's wrapper steppable"):
-                self._on_loaded(compiled)
+        def write(call: Call) -> None:
+            with self.session.lock, self.session.attempt(f"writing Inductor's {name}"):
+                self._debug_points[name](current, name, *call.args)
                 self.session.save()
-            return post_compile(compiled, *args, **kwargs)
 
-        return post_compile_observed
+        look_up.result = interposed(look_up.result, write)
 
-    def _on_loaded(self, compiled: Any) -> None:
-        unit = self._trip.unit if self._trip else None
-        if unit is None:
-            unit = self._new_unit(compiled.fx_kwargs)
-            cached = self.session.options.use_cache
-            unit.write_finished(
-                compiled, "it came from torch's cache" if cached else "it was compiled elsewhere"
+    def _on_input(self, current: _Compile, name: str, gm: Any, inputs: list[Any], *_: Any) -> None:
+        current.gm, current.lowering = gm, self._new_lowering(current.options)
+        current.lowering.write_graph("before_post_grad", gm)
+        if current.runnable:
+            current.lowering.write_runnable(complete(current.runnable, gm, inputs))
+
+    def _on_post_grad(self, current: _Compile, name: str, gm: Any, *_: Any) -> None:
+        if current.lowering:
+            current.lowering.write_graph("post_grad", gm)
+
+    def _on_ir(self, current: _Compile, name: str, nodes: list[Any], *_: Any) -> None:
+        lowering = current.lowering
+        if not lowering or _lowered_graph() is not current.gm:
+            return
+        if name == "ir_pre_fusion" and V.graph.module is current.gm:
+            lowering.restart_schedule()  # With cpp_wrapper on an accelerator, Inductor schedules twice.
+        if name == "ir_post_fusion" and nodes:
+            scheduler = nodes[0].scheduler
+            lowering.schedule.follow(
+                scheduler, lambda: self.session.attempt("following kernels"), current.undo
             )
-        if unit.wrapper:
-            unit.take_breakpoints(compiled.current_callable)
+        lowering.write_ir(name, nodes)
 
-    def _follow_cpp_builds(self, build: Any) -> Any:
-        def build_for_debugging(compiler: Any, types: Any, source: str, *args: Any, **kwargs: Any) -> Any:
-            unit = self._trip.unit if self._trip else None
-            attributed = unit.debug_source(source) if unit else None
-            if attributed is None:
-                return build(compiler, types, source, *args, **kwargs)
+    def _on_loaded(self, call: Call) -> None:
+        compiled, lowering = call["self"], self._current.lowering if self._current else None
+        if lowering is None:
+            lowering = self._new_lowering(compiled.fx_kwargs)
+            cached = self.session.options.use_cache
+            cause = "it came from torch's cache" if cached else "it was compiled elsewhere"
+            lowering.write_finished(compiled, cause)
+        lowering.take_breakpoints(compiled.current_callable)
+        self.session.save()
+
+    def _build_for_debugging(self, call: Call) -> Iterator[None]:
+        lowering = self._current.lowering if self._current else None
+        if lowering and (attributed := lowering.debug_source(call["source_code"])):
+            call["source_code"] = attributed
             with config.patch({"aot_inductor.debug_compile": True}):
-                return build(compiler, types, attributed, *args, **kwargs)
+                yield
 
-        return build_for_debugging
-
-    def _new_unit(self, options: dict[str, Any]) -> Unit:
+    def _new_lowering(self, options: dict[str, Any]) -> Lowering:
         session = self.session
         direction = "backward" if options.get("is_backward") else "forward"
         graph = session.current_graph()
@@ -167,9 +153,8 @@ class InductorStages(Observer):
             bare, key = session.shared(_BareGraphs), options.get("graph_id")
             graph = bare.get(key) if direction == "backward" else None
             if graph is None:
-                graph = bare[key] = Graph(session.numbered("compile_fx_{}"), backend="inductor")
-                session.recording.graphs.append(graph)
-        return Unit(session, graph, direction)
+                graph = bare[key] = session.emit(events.GraphCaptured("compile_fx_{}", backend="inductor"))
+        return Lowering(session, graph, direction)
 
 
 def _lowered_graph() -> Any:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from dynascope.capture.inductor.schedule import Call
-from dynascope.capture.sources import TORCH_FOLDER, outside_torch
-from dynascope.recording.model import Graph, Kernel, Location, Node, Provenance, Stage
-
-if TYPE_CHECKING:
-    from dynascope.capture.session import Session
+from dynascope.builder.events import KernelCall
+from dynascope.recording.model import Graph, Kernel, Location, Provenance, Stage
+from dynascope.recording.stacks import is_torchs, outside_torch
 
 T = TypeVar("T")
 
 
-def link(session: Session, graph: Graph, stage: Stage, kernels: list[Kernel], calls: list[Call]) -> None:
+def link(graph: Graph, stage: Stage, kernels: list[Kernel], calls: list[KernelCall]) -> None:
     """Fill in where each kernel came from, and add to `graph` what became of each line."""
     nodes = {node.name: node for node in stage.nodes}
     lines = _Lines(stage)
@@ -26,9 +23,9 @@ def link(session: Session, graph: Graph, stage: Stage, kernels: list[Kernel], ca
                 entry.captured_nodes += node.origins
 
     for kernel, call in zip(kernels, calls, strict=True):
-        fused = _once(node for group in call.groups for node in group)
-        own: list[Node] = [nodes[node.name] for node in ([call.enclosing] if call.enclosing else fused)]
-        stacks = [session.parse_stack(node.meta.get("stack_trace")) for node in fused]
+        fused = {node.name: node for group in call.groups for node in group}
+        own = [nodes[name] for name in ([call.enclosing] if call.enclosing else fused) if name in nodes]
+        stacks = [node.stack for node in fused.values()]
         kernel.stage = stage.file
         kernel.nodes = [node.name for node in own]
         kernel.operators = [node.target for node in own]
@@ -65,7 +62,7 @@ class _Lines:
 
     def of(self, stack: list[Location]) -> list[Provenance]:
         """An entry for each line of `stack` outside torch; for the innermost if all are torch's."""
-        places = [place for place in stack if not place.file.startswith(TORCH_FOLDER)] or stack[-1:]
+        places = [place for place in stack if not is_torchs(place.file)] or stack[-1:]
         found = {(place.file, place.line): place for place in places}
         for key, place in found.items():
             if key not in self.entries:

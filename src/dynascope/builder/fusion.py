@@ -1,16 +1,19 @@
-"""Describes a graph's fusion to Graphviz: a box for each kernel call, an arrow for each buffer."""
+"""Draws a graph's fusion: a box for each kernel call, an arrow for each buffer."""
 
 from __future__ import annotations
 
-import inspect
 import textwrap
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import PurePath
 
+from dynascope.builder import graphviz
+from dynascope.builder.draft import Draft
+from dynascope.builder.events import Schedule
 from dynascope.builder.graphviz import escape
-from dynascope.capture.inductor.schedule import Schedule
-from dynascope.recording.model import Kernel
+from dynascope.recording.model import Graph, Kernel, Stage
 
 _WIDTH = 64
 _MOST_ITEMS = 12
@@ -22,7 +25,75 @@ edge [fontname="Courier", fontsize=9, color="#666666"];"""
 _LONGEST_ARROW = 8  # In calls. Longer ones, such as a mask's to every layer, tangle and slow the layout.
 
 
-def describe(title: str, kernels: list[Kernel], schedule: Schedule) -> str:
+@dataclass
+class _Picture:
+    graph: Graph
+    direction: str
+    name: str
+    dot: str
+    svg: str = ""
+    failure: str = "Graphviz was not run"
+
+
+class _Studio:
+    """Lays pictures out on a thread of its own, which ends whenever there are none left."""
+
+    def __init__(self) -> None:
+        self._pictures: list[_Picture] = []
+        self._waiting: list[_Picture] = []
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def add(self, picture: _Picture) -> None:
+        with self._lock:
+            self._pictures.append(picture)
+            self._waiting.append(picture)
+            if self._thread is None:
+                thread = threading.Thread(target=self._work, name="dynascope pictures", daemon=True)
+                thread.start()
+                self._thread = thread
+
+    def take_all(self) -> list[_Picture]:
+        if thread := self._thread:
+            thread.join()
+        pictures, self._pictures = self._pictures, []
+        return pictures
+
+    def _work(self) -> None:
+        while picture := self._next():
+            try:
+                (picture.svg,) = graphviz.render([picture.dot])
+            except Exception as error:  # Nobody could catch it on this thread.
+                picture.failure = str(error)
+
+    def _next(self) -> _Picture | None:
+        with self._lock:
+            if not self._waiting:
+                self._thread = None
+            return self._waiting.pop(0) if self._waiting else None
+
+
+def lay_out(
+    draft: Draft, graph: Graph, direction: str, number: int, kernels: list[Kernel], schedule: Schedule
+) -> None:
+    dot = _describe(f"Fusion in the {direction} graph of {graph.name}", kernels, schedule)
+    draft.state(_Studio).add(_Picture(graph, direction, f"{graph.name}.fusion.{number}.svg", dot))
+
+
+def write_pictures(draft: Draft) -> None:
+    """At the end, so that the manifest's order does not depend on how long Graphviz took."""
+    for picture in draft.state(_Studio).take_all():
+        graph = draft.changing(picture.graph)
+        if draft.graphs.get(graph.name) is not graph:
+            continue  # Dynamo has discarded it.
+        if picture.svg:
+            file = draft.write(picture.name, picture.svg, "fusion", graph=graph.name)
+            graph.stages.append(Stage("fusion", picture.direction, file.path))
+        else:
+            graph.unseen.append(f"The picture of the {picture.direction} graph's fusion: {picture.failure}.")
+
+
+def _describe(title: str, kernels: list[Kernel], schedule: Schedule) -> str:
     """The picture in the DOT language. `kernels` are the schedule's calls, in order."""
 
     def typed(names: Iterable[str]) -> list[str]:
@@ -48,7 +119,7 @@ def describe(title: str, kernels: list[Kernel], schedule: Schedule) -> str:
             _row(
                 textwrap.wrap(f"{index + 1}. {kernel.name}", _WIDTH), _EXTERN if call.extern else _GENERATED
             ),
-            *(_row(_wrapped(_counted(node.target for node in group))) for group in call.groups),
+            *(_row(_wrapped(_counted(node.operator for node in group))) for group in call.groups),
             _row([f"in: {text}" for text in inputs] + [f"out: {text}" for text in results]),
             _row(_wrapped(_at_most(places))),
         ]
@@ -59,8 +130,7 @@ def describe(title: str, kernels: list[Kernel], schedule: Schedule) -> str:
     return "\n".join([*lines, "}"])
 
 
-def _counted(targets: Iterable[object]) -> list[str]:
-    names = (target.__name__ if inspect.isroutine(target) else str(target) for target in targets)
+def _counted(names: Iterable[str]) -> list[str]:
     short = (name.removeprefix("aten.").removesuffix(".default") for name in names)
     return [name if count == 1 else f"{name} x{count}" for name, count in Counter(short).items()]
 

@@ -1,0 +1,104 @@
+"""Handles the events of Dynamo's frames: functions, compilations, their code and their guards."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dynascope.builder import events, full_code
+from dynascope.builder.draft import Draft
+from dynascope.builder.headers import header
+from dynascope.parsers.metrics import stage_seconds
+from dynascope.recording.model import Compilation, Function, Instruction, Location, TransformedCode
+from dynascope.text.names import RESUME_PREFIX, identifier
+
+
+def add_function(draft: Draft, event: events.FunctionSeen) -> Function:
+    name = draft.numbered(f"{identifier(event.name)}_{{}}")
+    function = draft.functions[name] = Function(name, event.name, event.location, event.last_line)
+    draft.recording.functions.append(function)
+    return function
+
+
+def add_resume(draft: Draft, event: events.ResumeFound) -> None:
+    compilation, texts = draft.compilations[event.compilation], draft.state(full_code.Texts)
+    function = draft.functions[event.function]
+    if function.id not in compilation.resumes:
+        draft.changing(compilation).resumes.append(function.id)
+    if event.shown_as:
+        texts.resume_names.setdefault(function.id, {})[event.shown_as] = None
+    if not function.resume_of and function.id != compilation.function:
+        draft.changing(function).resume_of = compilation.function
+        texts.resume_source[function.id] = event.source
+
+
+def begin_compilation(draft: Draft, event: events.CompilationBegan) -> Compilation:
+    repeats = int(draft.numbered(f"{{}}#{event.compile_id}").partition("#")[0])
+    name = f"{event.compile_id}#{repeats + 1}" if repeats else event.compile_id
+    compilation = draft.compilations[name] = Compilation(name, event.function)
+    compilation.before_capture = event.before_capture
+    recording = draft.recording
+    recording.compilations.append(compilation)
+    if event.before_capture and recording.in_progress:
+        # Oldest first, even if a recompile that is under way is what brought this entry up.
+        recording.compilations.sort(key=lambda each: each.id in recording.in_progress)
+        draft.journal.reorder()
+    recording.in_progress.append(name)
+    return compilation
+
+
+def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> events.Written:
+    compilation = draft.changing(draft.compilations[event.compilation])
+    opening = _header(draft.functions[compilation.function], compilation, event.steppable)
+    file = draft.write(
+        f"{event.name}.py",
+        opening + event.text,
+        "transformed_code",
+        compilation=compilation.id,
+        steppable=event.steppable,
+    )
+    shift = opening.count("\n")
+    compilation.transformed = TransformedCode(
+        file.path,
+        event.error,
+        links=[replace(link, line=link.line + shift) for link in event.links],
+        original_bytecode=event.original_bytecode,
+        bytecode=[Instruction(i.offset, i.text, i.line and i.line + shift) for i in event.bytecode],
+    )
+    draft.state(full_code.Texts).transformed[compilation.id] = event.text
+    return events.Written(file.path, shift)
+
+
+def _header(function: Function, compilation: Compilation, steppable: bool) -> str:
+    what = f"What Dynamo runs in place of {function.name}"
+    if function.name.startswith(RESUME_PREFIX):
+        what += ", which carries on after a graph break"
+    breakpoints = "yes, on every backend. What runs is Dynamo's own bytecode, mapped onto these lines."
+    if compilation.before_capture:
+        breakpoints = "none; it was compiled before the capture. Call torch.compiler.reset() first."
+    elif not steppable:
+        breakpoints = "none; no running code points at this file."
+    start = function.location
+    lines = (
+        [Location(start.file, line) for line in range(start.line, function.last_line + 1)] if start else []
+    )
+    return header(f"{what}, decompiled (compilation {compilation.id}).", lines, breakpoints)
+
+
+def set_guards(draft: Draft, event: events.GuardsBuilt) -> None:
+    compilation = draft.changing(draft.compilations[event.compilation])
+    compilation.guards, compilation.guard_count = event.guards, len(event.guards)
+
+
+def add_seconds(draft: Draft, event: events.MetricsLogged) -> None:
+    compilation = draft.changing(draft.compilations[event.compilation])
+    backends = [draft.graphs[name].backend for name in compilation.graphs]
+    for stage, spent in stage_seconds(event.metrics, event.is_backward, backends).items():
+        compilation.seconds[stage] = round(compilation.seconds.get(stage, 0.0) + spent, 6)
+
+
+def end_compilation(draft: Draft, event: events.CompilationEnded) -> None:
+    compilation = draft.compilations[event.compilation]
+    draft.recording.in_progress.remove(compilation.id)
+    if compilation.transformed:
+        draft.entries[compilation.function].append(compilation)
+        full_code.refresh(draft, compilation)

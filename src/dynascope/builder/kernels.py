@@ -1,0 +1,176 @@
+"""Handles Inductor's events: its IR, its wrapper, and each kernel's source."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from dynascope.builder import events, fusion, provenance
+from dynascope.builder.draft import Draft
+from dynascope.builder.headers import as_comment, header
+from dynascope.parsers.runnable import tidy
+from dynascope.parsers.wrapper import Definition, Wrapper
+from dynascope.recording.model import Graph, Kernel, Location, Stage
+from dynascope.text.names import identifier
+from dynascope.text.syntax import try_compile
+
+_CPP_BREAKPOINTS = {
+    True: "yes, in gdb. The .gdb file beside this one stops here.",
+    False: "in gdb, after a capture with debug_kernels=True.",
+}
+
+
+@dataclass
+class _Lowering:
+    graph: Graph
+    direction: str
+    number: int
+    first_stage: int  # The graph's stages before this one belong to other lowerings.
+
+    @property
+    def subject(self) -> str:
+        return f"the {self.direction} graph of {self.graph.name}"
+
+    def stage(self, kind: str) -> Stage | None:
+        stages = self.graph.stages[self.first_stage :]
+        return next((s for s in stages if s.kind == kind and s.direction == self.direction), None)
+
+    def locations(self) -> list[Location]:
+        stage = self.stage("before_post_grad") or self.stage("post_grad")
+        return provenance.innermost_lines(node.stack for node in stage.nodes) if stage else []
+
+
+class _Lowerings(dict[tuple[str, int], _Lowering]):
+    pass
+
+
+def begin_lowering(draft: Draft, event: events.LoweringBegan) -> int:
+    graph = draft.graphs[event.graph]
+    number = int(draft.numbered(f"{{}}.lowering.{graph.name}").partition(".")[0])
+    draft.state(_Lowerings)[graph.name, number] = _Lowering(graph, event.direction, number, len(graph.stages))
+    return number
+
+
+def write_lowering(draft: Draft, event: events.LoweringPrinted) -> None:
+    lowering = draft.state(_Lowerings)[event.graph, event.lowering]
+    graph, text = draft.changing(lowering.graph), event.text
+    if event.kind == "runnable":
+        text = tidy(text).strip() + "\n"
+        if try_compile(text) is None:
+            graph.unseen.append(
+                f"A runnable script of the {lowering.direction} graph: torch cannot print one."
+            )
+            return
+        what = f"Run this file to compile {lowering.subject} again by itself and call it on made-up inputs."
+        suffix, breakpoints = "py", "when run by itself."
+    else:
+        when = "before" if event.kind == "ir_pre_fusion" else "after"
+        what = f"Inductor's loop-level IR for {lowering.subject}, {when} fusion."
+        suffix, breakpoints = "txt", "none; it never runs."
+    name = f"{graph.name}.{event.kind}.{lowering.number}.{suffix}"
+    file = draft.write(
+        name, header(what, lowering.locations(), breakpoints) + text, event.kind, graph=graph.name
+    )
+    if (stage := Stage(event.kind, lowering.direction, file.path)) not in graph.stages:
+        graph.stages.append(stage)
+
+
+def write_code(draft: Draft, event: events.CodeGenerated) -> tuple[events.Written, list[events.DebugBuild]]:
+    lowering = draft.state(_Lowerings)[event.graph, event.lowering]
+    graph, schedule, wrapper = draft.changing(lowering.graph), event.schedule, Wrapper(event.text)
+    for call in schedule.calls if schedule else ():
+        # With cpp_wrapper, the kernels are not definitions in Python.
+        if schedule and call.callee not in wrapper.definitions and (body := schedule.bodies.get(call.callee)):
+            wrapper.definitions[call.callee] = Definition(call.callee.partition("_")[0], body)
+    calls = [(call.function, call.callee) for call in schedule.calls] if schedule else wrapper.kernel_calls()
+    file = _write_wrapper(draft, lowering, event)
+    kernels = _add_kernels(lowering, wrapper, calls, file)
+    if schedule and (post_grad := lowering.stage("post_grad")):
+        provenance.link(graph, post_grad, kernels, schedule.calls)
+    builds = _write_sources(draft, lowering, wrapper, kernels, event.debug_kernels)
+    if schedule and schedule.types:
+        fusion.lay_out(draft, graph, lowering.direction, lowering.number, kernels, schedule)
+    return file, builds
+
+
+def _write_wrapper(draft: Draft, lowering: _Lowering, event: events.CodeGenerated) -> events.Written:
+    graph = lowering.graph
+    opening = header(
+        f"Inductor's code for {lowering.subject}: its kernels, and `call`, which launches them. "
+        "Run this file to time it on made-up inputs.",
+        lowering.locations(),
+        "yes, in `call`. This is the code that runs on the inductor backend."
+        if event.steppable
+        else "none; no running code points at this file.",
+    )
+    name = f"{graph.name}.kernel_{lowering.number}.py"
+    file = draft.write(name, opening + event.text, "output_code", graph=graph.name, steppable=event.steppable)
+    graph.stages.append(Stage("output_code", lowering.direction, file.path))
+    return events.Written(file.path, opening.count("\n"))
+
+
+def _add_kernels(
+    lowering: _Lowering, wrapper: Wrapper, calls: list[tuple[str, str]], file: events.Written
+) -> list[Kernel]:
+    graph, direction = lowering.graph, lowering.direction
+    uses = Counter(kernel.callee for kernel in graph.kernels if kernel.direction == direction)
+    kernels = []
+    for function, callee in calls:
+        uses[callee] += 1
+        definition = wrapper.definitions.get(callee)
+        kernels.append(
+            Kernel(
+                name=callee if uses[callee] == 1 else f"{callee}#{uses[callee]}",
+                direction=direction,
+                language=definition.language if definition else "extern",
+                callee=callee,
+                wrapper=file.path,
+                wrapper_lines=[line + file.header_lines for line in wrapper.take_call(function, callee)],
+            )
+        )
+    graph.kernels += kernels
+    return kernels
+
+
+def _write_sources(
+    draft: Draft, lowering: _Lowering, wrapper: Wrapper, kernels: list[Kernel], debug_kernels: bool
+) -> list[events.DebugBuild]:
+    uses, builds = defaultdict(list), []
+    for kernel in kernels:
+        uses[kernel.callee].append(kernel)
+    for callee, definition in wrapper.definitions.items():
+        if definition.source:
+            places = [place for kernel in uses[callee] for place in kernel.locations]
+            debugged = definition.built_alone and debug_kernels
+            file = _write_source(draft, lowering, callee, definition, places, debugged)
+            builds += [events.DebugBuild(callee, definition.source, file)] * debugged
+            for kernel in uses[callee]:
+                kernel.file = file.path
+    return builds
+
+
+def _write_source(
+    draft: Draft,
+    lowering: _Lowering,
+    callee: str,
+    definition: Definition,
+    places: list[Location],
+    debugged: bool,
+) -> events.Written:
+    source, suffix = definition.source, definition.suffix
+    breakpoints = _CPP_BREAKPOINTS[debugged] if definition.built_alone else "none."
+    opening = header(f"The source of {callee}, a kernel of {lowering.subject}.", places, breakpoints)
+    if suffix != "py":
+        opening = "".join(line.replace("#", "//", 1) for line in opening.splitlines(keepends=True))
+    elif try_compile(source) is None:
+        source = as_comment(source)
+    name = f"{lowering.graph.name}.{_file_name(callee, definition.language)}.{lowering.number}.{suffix}"
+    file = draft.write(name, opening + source, "kernel_source", graph=lowering.graph.name)
+    return events.Written(file.path, opening.count("\n"))
+
+
+def _file_name(callee: str, language: str) -> str:
+    # The prefix keeps a user's own kernel from being taken for another kind of file.
+    name = callee if callee.startswith(f"{language}_") else f"{language}_{callee}"
+    short = identifier(name)
+    return short if short == name else f"{short}_{name.rpartition('_')[2]}"

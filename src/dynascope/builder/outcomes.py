@@ -1,0 +1,55 @@
+"""Handles graph breaks, skipped frames, recompiles and the compiler's errors."""
+
+from __future__ import annotations
+
+from dynascope.builder import events
+from dynascope.builder.draft import Draft
+
+
+class _Skips(set[object]):
+    pass
+
+
+def add_break(draft: Draft, event: events.BreakMet) -> None:
+    draft.recording.breaks.append(event.graph_break)
+
+
+def worsen_break(draft: Draft, event: events.BreakWorsened) -> None:
+    for found in reversed(draft.recording.breaks):
+        if found.compilation == event.compilation:
+            draft.changing(found).effect, found.obstacle = event.effect, event.obstacle or found.obstacle
+            return
+
+
+def add_skip(draft: Draft, event: events.FrameSkipped) -> None:
+    skip, seen = event.skip, draft.state(_Skips)
+    if (key := (skip.location, skip.name, skip.kind)) not in seen:
+        seen.add(key)
+        draft.recording.skips.append(skip)
+
+
+def add_recompile(draft: Draft, event: events.Recompiled) -> None:
+    draft.recording.recompiles.append(event.recompile)
+
+
+def mark_limit(draft: Draft, event: events.LimitHit) -> None:
+    for recompile in draft.recording.recompiles[-1:]:
+        if recompile.compilation == event.compilation:
+            draft.changing(recompile).hit_limit, recompile.limit = True, event.limit
+
+
+def add_error(draft: Draft, event: events.CompilerFailed) -> None:
+    draft.recording.errors.append(event.error)
+
+
+def swallow_error(draft: Draft, event: events.ErrorSwallowed) -> None:
+    errors = draft.recording.errors
+    for position in reversed(range(len(errors))):
+        if errors[position].compilation != event.compilation:
+            continue
+        if event.is_routine:
+            del errors[position]
+            draft.journal.reorder()
+        else:
+            draft.changing(errors[position]).suppressed = True
+        return

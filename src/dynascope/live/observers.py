@@ -1,0 +1,38 @@
+"""Every observer, in the order in which a session calls them. Importing this module imports torch."""
+
+from dynascope.capture.caches import Caches
+from dynascope.capture.debugger.pauses import Pauses
+from dynascope.capture.dynamo.breaks import Breaks
+from dynascope.capture.dynamo.earlier import EarlierFunctions
+from dynascope.capture.dynamo.frames import Frames
+from dynascope.capture.dynamo.precompiled import Precompiled
+from dynascope.capture.dynamo.transformed import TransformedFiles
+from dynascope.capture.fx.first_call import FirstCalls
+from dynascope.capture.fx.graphs import Graphs
+from dynascope.capture.guards.recompiles import Recompiles
+from dynascope.capture.inductor.stages import InductorStages
+from dynascope.capture.logs import DebugLogs
+from dynascope.capture.newer_torch import NewerTorch
+from dynascope.capture.observer import Observer
+from dynascope.capture.page import Page
+from dynascope.capture.trace import Trace
+from dynascope.numerics.observer import Numerics
+
+OBSERVERS: tuple[type[Observer], ...] = (
+    Trace,
+    Frames,
+    Graphs,
+    Caches,
+    InductorStages,
+    DebugLogs,
+    TransformedFiles,
+    EarlierFunctions,
+    Precompiled,
+    Breaks,
+    Recompiles,
+    FirstCalls,
+    Numerics,
+    Pauses,
+    NewerTorch,
+    Page,
+)

@@ -1,0 +1,77 @@
+"""Keeps the environment's tokens, keys and passwords out of dumps and answers."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!S|IZ)|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|(?:API|ACCESS|PRIVATE|LICENSE)KEY"
+    r"|(?<![A-Z])(?:KEY|PASS|PAT|AUTH|AUTHORIZATION|BEARER|COOKIE|DSN|JWT|WEBHOOK)(?![A-Z])|_PWD$"
+)
+# These say where a secret is kept, or are settings of torch's.
+_HARMLESS_NAME = re.compile(r"_(?:PATH|FILE|DIR|SOCK)$|^TORCH.*_(?:KEY_TAG|PASS)$")
+_SETTING = re.compile(r"(?i)|true|false|yes|no|on|off|none|-?\d{1,4}")
+_VARIABLE = re.compile(r"""\[b?['"]([^'"\n]+)['"]\] ==? b?('(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")""")
+
+
+@lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name.upper())) and not _HARMLESS_NAME.search(name.upper())
+
+
+class Secrets:
+    """A value that could not be ordinary text is masked wherever it stands.
+
+    One that could, such as the password `postgres`, is masked only as a whole string literal: replacing it
+    everywhere would rewrite the program's own names.
+    """
+
+    def __init__(self) -> None:
+        self.masked: dict[str, None] = {}  # The names whose values have turned up.
+        self._known: set[tuple[str, str]] = set()
+        self._replacements: list[tuple[str, str, str]] = []  # Spelling, mask and name, the longest first.
+
+    def learn(self, variables: Mapping[str, str] = os.environ) -> Secrets:
+        for name in variables:
+            if is_secret_name(name):
+                self._add(name, variables.get(name, ""))
+        return self
+
+    def learn_from(self, text: str) -> None:
+        """Find variables in guards and scripts, for a run whose environment is not at hand."""
+        for line in text.splitlines() if "environ" in text else ():
+            for name, literal in _VARIABLE.findall(line) if "environ" in line else ():
+                if is_secret_name(name):
+                    self._add(name, literal[1:-1])
+
+    def mask(self, text: str) -> str:
+        for spelling, mask, name in self._replacements:
+            if spelling in text:
+                text = text.replace(spelling, mask)
+                self.masked[name] = None
+        return text
+
+    def _add(self, name: str, value: str) -> None:
+        if (name, value) in self._known or _SETTING.fullmatch(value):
+            return
+        self._known.add((name, value))
+        mask = f"<masked {re.sub(r'[^A-Za-z0-9_]', '_', name)}>"
+        found: dict[str, str] = {}
+        for text in {value, value.strip()} - {""}:
+            literals = {repr(text), repr(text.encode(errors="surrogateescape"))[1:]}
+            if len(text) >= 20 or (len(text) >= 8 and not re.fullmatch(r"[a-z_ ./-]+|\d+", text)):
+                found |= dict.fromkeys([text, *(literal[1:-1] for literal in literals)], mask)
+            else:
+                found |= {literal: f"'{mask}'" for literal in literals if literal[0] == "'"}
+        found |= {json.dumps(spelling)[1:-1]: replacement for spelling, replacement in found.items()}
+        self._replacements += [(spelling, replacement, name) for spelling, replacement in found.items()]
+        self._replacements.sort(key=lambda replacement: -len(replacement[0]))
+
+
+def mask(text: str) -> str:
+    """`text` without the secrets that are in the environment now."""
+    return Secrets().learn().mask(text)

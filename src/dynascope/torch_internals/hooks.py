@@ -1,0 +1,133 @@
+"""Every hook into torch, and every read of its frames. A test holds each against the installed release."""
+
+from dynascope.torch_internals.entries import FrameRead, Hook
+
+_CONVERT = "torch._dynamo.convert_frame"
+_SYMBOLIC = "torch._dynamo.symbolic_convert"
+_AOT_CACHE = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache"
+_FX_CACHE = "torch._inductor.codecache:FxGraphCache"
+
+# Dynamo
+
+TRACE = Hook(
+    "torch._logging._internal:trace_structured",
+    "hears the structured trace without a handler, which would make torch print every record",
+    ("name", "metadata_fn", "payload_fn"),
+    is_imported=True,
+)
+COMPILE_FRAME = Hook(
+    f"{_CONVERT}:_compile", "begins and ends a compilation", ("code", "globals", "compile_id")
+)
+CALL_BACKEND = Hook(
+    "torch._dynamo.output_graph:OutputGraph.call_user_compiler",
+    "has the captured graph, and what the backend makes of it",
+    ("self", "gm", "example_inputs"),
+)
+NEW_BYTECODE = Hook(f"{_CONVERT}:register_bytecode_hook", "is torch's own hook for a frame's new code")
+ADD_GUARD = Hook("torch._guards:GuardsSet.add", "finds the user's line of each guard", ("guard",))
+RECOMPILE_REASONS = Hook(
+    f"{_CONVERT}:get_and_maybe_log_recompilation_reasons", "explains a recompile", ("frame",)
+)
+RECOMPILE_LIMIT = Hook(f"{_CONVERT}:exceeds_recompile_limit", "sees the limit being hit")
+LOG_BREAK = Hook(
+    f"{_SYMBOLIC}:InstructionTranslatorBase.log_graph_break",
+    "sees a graph break",
+    ("reason",),
+    formerly=f"{_SYMBOLIC}:log_graph_break",
+)
+UNSUPPORTED = Hook("torch._dynamo.exc:Unsupported.__init__", "sees breaks that are not logged", ("self",))
+RESTART = Hook("torch._dynamo.exc:RestartAnalysis.__init__", "sees a break that cannot resume", ("self",))
+FRAME_RETURNED = Hook(
+    "torch._dynamo.types:ConvertFrameReturn.__init__", "sees a frame being skipped", ("guarded_code",)
+)
+HANDLE_FRAME = Hook(
+    f"{_CONVERT}:CatchErrorsWrapper.__call__", "keeps Dynamo away from a debugger's frames", ("frame",)
+)
+FULLGRAPH_COUNT = Hook(
+    "torch._dynamo.eval_frame:set_fullgraph_compiled_frame_count",
+    "lets a fullgraph function run eagerly at a debugger's prompt",
+    optional=True,
+)
+
+COMPILING_FRAME = FrameRead(
+    _CONVERT, "_compile", "has the arguments of the frame being compiled", ("locals",)
+)
+COMPILED_CALL = FrameRead("torch._dynamo.eval_frame", "compile_wrapper", "is where a compiled call begins")
+NAMING_GRAPH = FrameRead(
+    "torch._dynamo.output_graph", "compile_and_call_fx_graph", "has the graph's name", ("name",)
+)
+STEPPING = FrameRead(_SYMBOLIC, "step", "logs a break after which the rest runs eagerly")
+RUNNING = FrameRead(_SYMBOLIC, "run", "logs a break for which the whole frame runs eagerly")
+SWALLOWING = FrameRead(_CONVERT, "__call__", "gives a frame up after an exception", ("frame", "soft_fail"))
+SCREENING = FrameRead(
+    _CONVERT, "__call__", "skips a frame for its file", ("frame", "is_skipfile", "has_started_execution")
+)
+SCREENING_CALLER = FrameRead(_CONVERT, "__call__", "skips a frame for its caller", ("frame", "prev_frame"))
+
+# AOTAutograd and FX
+
+PRINT_GRAPH = Hook("torch.fx:GraphModule.print_readable", "leads from a traced text to its graph", ("self",))
+RUN_GRAPH = Hook(
+    "torch._dynamo.backends.debugging:boxed_nop", "has the graphs that aot_eager runs", ("fx_g",)
+)
+EXECUTE_FX_CODE = Hook("torch.fx.graph_module:_exec_with_source", "sees graphs of no frame", ("src",))
+LAZY_BACKWARD = Hook(
+    "torch._functorch._aot_autograd.runtime_wrappers:compile_context",
+    "encloses the compilation of a backward graph at its first call",
+    ("context",),
+)
+AOT_MODULE = Hook("torch._dynamo.backends.common:aot_module_simplified", "has AOTAutograd's compilers")
+
+# Inductor
+
+LOWER_GRAPH = Hook("torch._inductor.compile_fx:_compile_fx_inner", "begins and ends a lowering", ("gm",))
+DEBUG_POINT = Hook("torch._inductor.debug:DebugContext.__getattr__", "has its graphs and IR", ("name",))
+LOAD_WRAPPER = Hook(
+    "torch._inductor.output_code:CompiledFxGraph.post_compile", "has each wrapper before it runs", ("self",)
+)
+BUILD_KERNEL = Hook(
+    "torch._inductor.async_compile:AsyncCompile.cpp_pybinding", "builds kernels for gdb", ("source_code",)
+)
+ENTER_NODE = Hook("torch._inductor.scheduler:Scheduler.enter_context", "ties operations to calls", ("node",))
+FLUSH_NODES = Hook("torch._inductor.scheduler:Scheduler.flush", "ties fused operations to their kernel")
+PRINT_LOOP_BODY = Hook("torch._inductor.loop_body:LoopBodyBlock.debug_str", "prints IR without executing it")
+PRINT_EXPRESSION = Hook("sympy:Expr.__str__", "prints each index expression once")
+SHOW_EXPRESSION = Hook("sympy:Expr.__repr__", "prints each index expression once")
+PRINT_FOR_DEVICE = Hook(
+    "torch._inductor.scheduler:BaseSchedulerNode._debug_str_for_device",
+    "keeps printing IR from running Triton's code generator",
+)
+WARN_OF_NODE = Hook("torch._inductor.scheduler:log.warning", "keeps printing IR from warning the user")
+
+# Caches
+
+READ_FX_CACHE = Hook(f"{_FX_CACHE}.iterate_over_candidates", "makes Inductor compile afresh")
+READ_AOT_CACHE = Hook(f"{_AOT_CACHE}.iterate_over_candidates", "makes AOTAutograd compile afresh")
+WRITE_FX_CACHE = Hook(f"{_FX_CACHE}._write_to_local_cache", "stores no entry twice", ("key", "content"))
+WRITE_AOT_CACHE = Hook(f"{_AOT_CACHE}._write_to_local_cache", "stores no entry twice", ("key", "content"))
+STORE_PRECOMPILED = Hook(
+    "torch._dynamo.package:CompilePackage.add_guarded_code",
+    "stores Dynamo's own code, not ours",
+    ("dynamo_code",),
+)
+LOAD_PRECOMPILED = Hook("torch._dynamo.package:CompilePackage.install", "sees precompiled frames", ("self",))
+RUN_AHEAD_OF_TIME = Hook(
+    "torch._dynamo.aot_compile:AOTCompiledFunction.__call__", "sees code from aot_compile", optional=True
+)
+
+AOT_COMPILING = FrameRead("torch._functorch.aot_autograd", "aot_module_simplified", "looks for a short cut")
+INDUCTOR_COMPILING = FrameRead("torch._inductor.compile_fx", "_compile_fx_inner", "looks for a short cut")
+
+# The function at which each stage of `--break-at` begins
+
+STAGES = {
+    "dynamo": Hook(f"{_CONVERT}:_compile", "gets a breakpoint"),
+    "aot": Hook("torch._functorch.aot_autograd:aot_module_simplified", "gets a breakpoint"),
+    "lowering": Hook("torch._inductor.graph:GraphLowering.run", "gets a breakpoint"),
+    "scheduler": Hook("torch._inductor.scheduler:Scheduler.codegen", "gets a breakpoint"),
+}
+
+
+def entries() -> dict[str, Hook | FrameRead]:
+    named = {name: value for name, value in globals().items() if isinstance(value, (Hook, FrameRead))}
+    return named | {f"STAGES[{stage}]": hook for stage, hook in STAGES.items()}
