@@ -1,8 +1,10 @@
-// The libFuzzer target: any bytes, through the reader, the decompiler, the source map and the verifier.
+// The libFuzzer target: any bytes, through the reader, the decompiler, the source map, the verifier and
+// the checker.
 #include <cstdint>
 
 #include "bytecode/marshal.h"
 #include "decompile.h"
+#include "prove/prove.h"
 #include "stepping/remap.h"
 #include "support/error.h"
 #include "verify/verify.h"
@@ -14,6 +16,7 @@ void exercise_alone(const dynascope::Code& code) {
     const dynascope::Decompiled source = dynascope::decompile(code);
     if (source.failures.empty()) dynascope::remap(code, source, 1);
     dynascope::verify(code, &code);
+    dynascope::prove(code, code);
 }
 
 }  // namespace
@@ -28,10 +31,15 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         return 0;
     }
     exercise_alone(*module);
+    const dynascope::Code* first = nullptr;
     for (const dynascope::Constant* constant : module->constants) {
         if (constant->code == nullptr) continue;
-        exercise_alone(*constant->code);
-        break;
+        if (first != nullptr) {
+            dynascope::prove(*first, *constant->code);
+            break;
+        }
+        first = constant->code;
+        exercise_alone(*first);
     }
     return 0;
 }

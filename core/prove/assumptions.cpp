@@ -8,6 +8,10 @@ namespace {
 
 constexpr std::string_view kUtilities = "__import_torch_dot__dynamo_dot_utils";
 constexpr std::string_view kMade = "new(";
+// Those that the text may need although the frame does not name them.
+constexpr std::string_view kBuiltins[] = {
+    "AssertionError", "__build_class__", "__import__", "delattr", "frozenset",
+    "getattr",        "globals",         "iter",       "setattr", "slice"};
 
 bool is_dotted(std::string_view source) {
     return source.find_first_of("()[]{},'\" ") == std::string_view::npos;
@@ -131,10 +135,13 @@ std::optional<Term> Assumptions::fixed(Place place, bool is_original) {
         if (spelled != facts_.spellings.end()) value = spelling(spelled->second);
     }
     if (!value && place.access == Access::Global) {
-        if (dotted_.contains(name) || is_generated(name) || facts_.imports.contains(name)) {
+        const bool is_frames = original_.globals.contains(name);
+        if (dotted_.contains(name) || facts_.imports.contains(name) || (is_frames && is_generated(name))) {
             value = terms_.fixed(name);
-        } else if (!original_.globals.contains(name)) {
-            value = name == "__co_consts" ? terms_.make(Kind::Constants, {}) : builtin(name);
+        } else if (!is_frames && name == "__co_consts") {
+            value = terms_.make(Kind::Constants, {});
+        } else if (!is_frames && std::ranges::count(kBuiltins, name) > 0) {
+            value = builtin(name);
         }
     } else if (!value && place.access == Access::Attribute && terms_.is(place.owner, Kind::Fixed)) {
         const std::string whole = std::string(terms_[place.owner].text) + "." + std::string(name);

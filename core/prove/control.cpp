@@ -1,4 +1,6 @@
 // Tests, jumps, loops and exceptions.
+#include <algorithm>
+
 #include "bytecode/opcode_table.h"
 #include "prove/machine.h"
 
@@ -141,10 +143,9 @@ std::optional<Frame> Machine::unwound(Term exception) const {
     terms_.spend(frame_.size());
     Frame frame = frame_;
     frame.keywords = frame.halfway = Terms::kNull;
-    const auto cut = [&](std::size_t depth) {
-        if (depth > frame.stack.size()) throw Unproven("a handler needs more than the stack holds");
-        frame.stack.resize(depth);
-    };
+    // Dynamo enters a `try` with a call's operands on the stack, so it may be shorter than the handler
+    // expects.
+    const auto cut = [&](std::size_t depth) { frame.stack.resize(std::min(depth, frame.stack.size())); };
     if (version_ >= 11) {
         cut(instruction.handler_depth);
         if (instruction.handler_lasti) frame.stack.push_back(terms_.none());
@@ -155,11 +156,13 @@ std::optional<Frame> Machine::unwound(Term exception) const {
     for (; !frame.blocks.empty(); frame.blocks.pop_back()) {
         Block& block = frame.blocks.back();
         if (block.handler < 0) {
+            if (frame.stack.size() < block.depth + 2) throw Unproven("the stack is too short");
             cut(block.depth + 2);
             frame.handling = frame.stack.back();
             continue;
         }
         cut(block.depth);
+        block.depth = frame.stack.size();
         frame.stack.insert(frame.stack.end(),
                            {terms_.none(), frame.handling, terms_.none(), terms_.part(exception, kTraceback),
                             exception, terms_.part(exception, kClass)});

@@ -148,7 +148,7 @@ bool Machine::use_variable(const Instruction& instruction) {
         case LOAD_FAST:
         case LOAD_FAST_BORROW:
         case LOAD_FAST_CHECK:
-        case LOAD_CLOSURE: push(bound(variable(arg))); break;
+        case LOAD_CLOSURE: push(variable(arg) = bound(variable(arg))); break;
         case LOAD_FAST_LOAD_FAST:
         case LOAD_FAST_BORROW_LOAD_FAST_BORROW:
             push(value(variable(arg >> 4)));

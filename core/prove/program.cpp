@@ -8,7 +8,22 @@
 namespace dynascope::proving {
 namespace {
 
-// For each unit of two bytes, whether the table of Python 3.11 and later gives it a column.
+// For each unit of two bytes, whether it has a position of its own. On 3.10 that starts an entry of the
+// table.
+std::vector<bool> units_with_entries(const Code& code) {
+    constexpr std::uint8_t kLongestEntry = 254;
+    std::vector<bool> units;
+    bool is_continued = true;
+    for (std::size_t at = 0; at < code.line_table.size(); at += 2) {
+        const std::uint8_t length = code.line_table[at];
+        if (length == 0) continue;
+        units.insert(units.end(), length / 2, !is_continued);
+        is_continued = length == kLongestEntry;
+    }
+    return units;
+}
+
+// From 3.11, it gives a column.
 std::vector<bool> units_with_columns(const Code& code) {
     constexpr int kLineOnly = 13;
     constexpr int kLongForm = 14;
@@ -27,6 +42,15 @@ std::vector<bool> units_with_columns(const Code& code) {
         units.insert(units.end(), (table[at] & 7) + 1, has_column);
     }
     return units;
+}
+
+bool has_break(const Code& code) {
+    return std::ranges::any_of(code.names,
+                               [](std::string_view name) { return name.starts_with("__resume_at_"); }) ||
+           std::ranges::any_of(code.constants, [](const Constant* constant) {
+               return constant->code != nullptr &&
+                      constant->code->name.starts_with("torch_dynamo_resume_in_");
+           });
 }
 
 bool is_prologue(Opcode opcode) {
@@ -80,16 +104,17 @@ bool Program::names_variable(std::int32_t index, Opcode opcode, std::string_view
 // The user's instructions keep their positions, and Dynamo's have none. Its last step is to drop the graph's
 // results.
 std::int32_t Program::first_of_users() const {
-    const std::vector<bool> columns = code.version >= 11 ? units_with_columns(code) : std::vector<bool>();
+    const std::vector<bool> placed = code.version >= 11 ? units_with_columns(code) : units_with_entries(code);
     std::int32_t index = 0;
     for (const Instruction& instruction : instructions) {
         const std::size_t unit = instruction.offset / 2;
-        const bool is_placed = (unit < columns.size() && columns[unit]) ||
+        const bool is_placed = (unit < placed.size() && placed[unit]) ||
                                (instruction.line != kNoLine && instruction.line != code.first_line);
-        if (is_placed && !is_prologue(instruction.opcode)) break;
-        if (names_variable(index++, Opcode::DELETE_FAST, "graph_out_")) break;
+        if (is_placed && !is_prologue(instruction.opcode)) return index;
+        if (names_variable(index++, Opcode::DELETE_FAST, "graph_out_")) return index;
     }
-    return index;
+    // If the frame has a break that nothing marks, as under `-X no_debug_ranges`, any instruction may be it.
+    return has_break(code) ? 0 : index;
 }
 
 }  // namespace dynascope::proving

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType
@@ -13,7 +12,10 @@ from types import CodeType
 from dynascope import _core
 from dynascope.decompiler.api import DecompilationError, read_code
 from dynascope.decompiler.recompile import COMPILE_ERRORS, compile_definition
+from dynascope.text.signals import raise_if_signalled
+from dynascope.text.syntax import FILENAME, without_syntax_warnings
 
+_SIGNS = ("__compiled_fn_", "__resume_at_", "__import_torch", "__builtins_dict_", "torch_dynamo_resume_in_")
 _NOT_DOTTED = re.compile(r"""[][(){},'" ]""")
 
 
@@ -43,18 +45,24 @@ class _Refused(Exception):
 def prove(code: CodeType, text: str, facts: _core.Facts | None = None) -> Proof:
     """Hold `text`, which is imports and then one `def`, against Dynamo's `code`. Neither is run."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            definition = _definition(ast.parse(text).body, facts.imports if facts else {})
-            rebuilt = compile_definition(definition, code.co_flags, list(code.co_freevars))
+        with without_syntax_warnings():
+            definition = _definition(ast.parse(text, FILENAME).body, facts.imports if facts else {})
+            rebuilt = compile_definition(definition, code.co_flags, list(code.co_freevars), FILENAME)
         sources = facts.spellings.values() if facts else ()
         spellings = {source: _returning(source) for source in sources if _NOT_DOTTED.search(source)}
         found = _core.prove(_read(code), _read(rebuilt), facts, spellings)
     except (_Refused, DecompilationError) as error:
         return Proof(str(error))
     except COMPILE_ERRORS as error:
+        raise_if_signalled(error)
         return Proof(f"the text does not compile: {type(error).__name__}: {error}")
     return Proof() if found is None else Proof(found[1], found[0])
+
+
+def is_rewritten(code: CodeType) -> bool:
+    """Whether the code shows signs of being Dynamo's."""
+    resumes = (item.co_name for item in code.co_consts if isinstance(item, CodeType))
+    return any(name.startswith(_SIGNS) for name in (*code.co_names, *resumes))
 
 
 def _read(code: CodeType) -> _core.Code:

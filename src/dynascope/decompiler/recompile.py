@@ -26,7 +26,9 @@ def recompile(text: bytes, name: str, flags: int, free_variables: list[str]) -> 
         return compile_definition(body[-1] if body else None, flags, free_variables)
 
 
-def compile_definition(definition: ast.stmt | None, flags: int, free_variables: list[str]) -> CodeType:
+def compile_definition(
+    definition: ast.stmt | None, flags: int, free_variables: list[str], filename: str = _FILENAME
+) -> CodeType:
     """Compile a lone `def` or `class` inside a function that supplies its free variables."""
     if not isinstance(definition, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         raise SyntaxError("the text defines no function or class")
@@ -38,7 +40,7 @@ def compile_definition(definition: ast.stmt | None, flags: int, free_variables: 
     declaration = ast.copy_location(ast.Global([definition.name]), scope)
     scope.body = [definition] if definition.name in free_variables else [declaration, definition]
     future = flags & __future__.annotations.compiler_flag
-    code = compile(module, _FILENAME, "exec", future, dont_inherit=True, optimize=0)
+    code = compile(module, filename, "exec", future, dont_inherit=True, optimize=0)
     return _nested(_nested(code, "scope"), definition.name)
 
 
