@@ -11,7 +11,7 @@ from dynascope.analysis.places import Place
 from dynascope.analysis.remedies import break_cause
 from dynascope.recording.model import GraphBreak
 
-_EFFECTS = ("resumed", "rest_eager", "frame_eager", "error")  # From mildest to worst.
+_EFFECTS = ("resumed", "rest_eager", "frame_eager", "frame_eager_or_error", "error")  # From mildest to worst.
 
 
 @dataclass

@@ -65,7 +65,8 @@ class LineAnswer:
 
 def explain_line(part: Part, file: str, line: int) -> LineAnswer:
     file = _find_file(part, file)
-    length = len(part.dump.source_lines(file))
+    is_partial = any(source.partial for source in part.recording.sources if source.file == file)
+    length = 0 if is_partial else len(part.dump.source_lines(file))
     if line < 1 or 0 < length < line:
         raise QueryError(
             f"{part.places.name(file)} has no line {line}" + (f": it has {length}" * bool(length))

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dynascope.recording import Dump, Location
+from dynascope.text.names import RESUME_NAME, plain_name
 from dynascope.text.terminal import SOURCE_WIDTH, Line, clip
-
-_RESUME_NAME = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)*_at_(\d+)")
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,8 @@ def path_parts(file: str) -> tuple[str, ...]:
     return tuple(part for part in re.split(r"[/\\]", file) if part not in ("", "."))
 
 
-def plain_name(function: str) -> str:
-    """The user's name for a function, given its own or that of a resume function made from it."""
-    match = _RESUME_NAME.fullmatch(function)
-    return match[1] if match else function
-
-
 def function_label(function: str) -> str:
-    match = _RESUME_NAME.fullmatch(function)
+    match = RESUME_NAME.fullmatch(function)
     return f"{match[1]} (after line {match[2]})" if match else function
 
 

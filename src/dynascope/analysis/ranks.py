@@ -7,14 +7,16 @@ Guards are left out: they differ wherever the rank's number is used, whether or 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from dynascope.analysis.diff import compare
 from dynascope.analysis.diff_graphs import code_lines
 from dynascope.analysis.difference import Difference
 from dynascope.analysis.parts import Part
-from dynascope.recording import DumpError, load
+from dynascope.analysis.places import function_label
+from dynascope.recording import DumpError
 
 MAX_EXPLAINED = 8
 
@@ -23,6 +25,7 @@ MAX_EXPLAINED = 8
 class RankGroup:
     ranks: list[str]
     difference: Difference | None = None  # The first, from the largest group (A) to this one (B).
+    also: list[Difference] = field(default_factory=list)  # In collectives and cache hits, if not the first.
 
 
 def group_ranks(parts: Sequence[Part]) -> list[RankGroup]:
@@ -31,25 +34,66 @@ def group_ranks(parts: Sequence[Part]) -> list[RankGroup]:
         return []
     digests: dict[str, bytes] = {}
     sorts: dict[object, list[Part]] = {}
+    compiled = {part: _fingerprint(part, digests) for part in parts}
     for part in parts:
-        sorts.setdefault(_fingerprint(part, digests), []).append(part)
+        sorts.setdefault((compiled[part], *_scheduled(part), *_lookups(part).items()), []).append(part)
     majority, *others = sorted(sorts.values(), key=lambda members: -len(members))
     groups = [RankGroup([part.label for part in majority])]
-    reference = _in_full(majority[0]) if others else majority[0]
+    reference: Part | None = None
     for index, members in enumerate(others):
         group = RankGroup([part.label for part in members])
-        if index < MAX_EXPLAINED:
-            group.difference = next(iter(compare(reference, _in_full(members[0]), guards=False)), None)
-            if group.difference is None:
-                groups[0].ranks += group.ranks
-                continue
+        found = [*_collectives(majority[0], members[0]), *_cache_hits(majority[0], members[0])]
+        if index < MAX_EXPLAINED and compiled[members[0]] != compiled[majority[0]]:
+            reference = reference or _in_full(majority[0])
+            found[:0] = compare(reference, _in_full(members[0]), guards=False)[:1]
+        if not found and (index < MAX_EXPLAINED or compiled[members[0]] == compiled[majority[0]]):
+            groups[0].ranks += group.ranks
+            continue
+        group.difference, group.also = next(iter(found), None), found[1:]
         groups.append(group)
     return groups
 
 
+def _collectives(a: Part, b: Part) -> Iterator[Difference]:
+    """The first that differs. Ranks that disagree here wait for each other for ever."""
+    calls = zip_longest(*map(_scheduled, (a, b)), fillvalue=("", "no more collectives"))
+    for number, ((function_a, x), (function_b, y)) in enumerate(calls, 1):
+        if x != y:
+            message = f"collective {number} is another one, which can hang the job"
+            yield Difference("collectives", function_b or function_a, message, x, y)
+            return
+
+
+def _scheduled(part: Part) -> list[tuple[str, str]]:
+    return [
+        (function_label(part.function_of(graph).name), name.removeprefix("torch.ops."))
+        for graph in part.recording.graphs
+        for name in graph.collectives
+    ]
+
+
+def _cache_hits(a: Part, b: Part) -> Iterator[Difference]:
+    """The first compilation that fared differently. A rank that misses keeps the others waiting."""
+    old, new = _lookups(a), _lookups(b)
+    differing = [key for key in old if key in new and old[key] != new[key]]
+    for key in differing[:1]:
+        function = b.function(b.compilations[key].function).name if key in b.compilations else ""
+        message = "torch's caches answered differently"
+        yield Difference(
+            "caches", function_label(function), message, old[key], new[key], count=len(differing)
+        )
+
+
+def _lookups(part: Part) -> dict[str, str]:
+    outcomes: dict[str, list[str]] = {}
+    for lookup in part.recording.cache_lookups:
+        outcomes.setdefault(lookup.compilation, []).append(f"{lookup.cache} {lookup.outcome}")
+    return {compilation: ", ".join(each) for compilation, each in outcomes.items()}
+
+
 def _in_full(part: Part) -> Part:
     try:
-        return Part(load(part.dump.root), part.label)
+        return Part(part.dump.in_full(), part.label)
     except DumpError:  # A running job may have replaced it since.
         return part
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from dynascope.recording.model import GraphBreak, GuardFailure
+from dynascope.recording.model import UNKNOWN_VALUE, GraphBreak, GuardFailure
 
 
 class BreakCause(NamedTuple):
@@ -168,7 +168,7 @@ def recompile_remedy(failure: GuardFailure) -> str:
         return "remove the graph break before it: its result reaches the next graph as a guarded input"
     if failure.kind == "shape":
         sizes = zip(*(text.strip("[]").split(", ") for text in (failure.old, failure.new)), strict=False)
-        dims = [dim for dim, (old, new) in enumerate(sizes) if old not in ("*", new)]
+        dims = [dim for dim, (old, new) in enumerate(sizes) if old not in ("*", new) and new != UNKNOWN_VALUE]
         tensor = failure.subject if failure.subject.isidentifier() else "tensor"
         marking = f"torch._dynamo.mark_dynamic({tensor}, {dims[0] if len(dims) == 1 else dims})"
         return f"{marking} before the first call, or compile with dynamic=True, or pad to one size"
@@ -176,7 +176,9 @@ def recompile_remedy(failure: GuardFailure) -> str:
         return _RECOMPILES.get(failure.kind, "")
     if failure.subject.endswith(".training"):
         return "expected once if you use both train() and eval(); else set the mode before the first call"
-    if not re.fullmatch(r"-?(\d[\d.e+-]*|inf|nan)", failure.new):
+    if not re.fullmatch(
+        r"-?(\d[\d.e+-]*|inf|nan)", failure.old if failure.new == UNKNOWN_VALUE else failure.new
+    ):
         return "each value gets its own graph: keep to a few, or decide outside the compiled function"
     if failure.subject.endswith("['lr']"):
         return "give the optimizer its learning rate as a tensor, lr=torch.tensor(value)"

@@ -36,6 +36,7 @@ _INDENT = " " * 6
 EFFECTS = {
     "rest_eager": "the rest of the function runs eagerly",
     "frame_eager": "the whole function runs eagerly",
+    "frame_eager_or_error": "the whole function runs eagerly, or raises if fullgraph=True",
     "error": "raised as an error",
 }
 OBSTACLES = {"loop": "inside a loop, so ", "context_manager": "inside a with block, so "}
@@ -253,6 +254,9 @@ class _Items:
         if group.difference is None:
             return _Item([f"  {versus}: to see how, run dynascope diff on their folders"])
         first, *rest = difference_lines(group.difference, majority.ranks[0], group.ranks[0])
+        rest += [
+            line for each in group.also for line in difference_lines(each, majority.ranks[0], group.ranks[0])
+        ]
         return _Item([f"  {versus}, first in {group.difference.stage}:", *first], details=rest)
 
     def _skips(self, skips: list[Skip]) -> list[_Item]:

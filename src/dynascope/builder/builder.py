@@ -14,6 +14,9 @@ T = TypeVar("T")
 _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.ProcessSeen: run.describe_process,
     events.SourceRead: run.copy_source,
+    events.LogRead: run.describe_log,
+    events.PhaseTimed: run.add_span,
+    events.CacheAsked: run.add_lookup,
     events.FileMade: run.write_file,
     events.Logged: run.append_log,
     events.Noted: run.add_note,
@@ -27,6 +30,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.ResumeFound: frames.add_resume,
     events.CompilationBegan: frames.begin_compilation,
     events.CodeTransformed: frames.write_transformed_code,
+    events.EntryMade: frames.add_entry,
     events.GuardsBuilt: frames.set_guards,
     events.MetricsLogged: frames.add_seconds,
     events.CompilationEnded: frames.end_compilation,

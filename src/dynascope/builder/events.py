@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from dynascope.recording.model import (
     Benchmark,
+    CacheLookup,
     CallBenchmark,
     Compilation,
     CompilerError,
@@ -30,6 +31,7 @@ from dynascope.recording.model import (
     NumericsCheck,
     Recompile,
     SkippedFrame,
+    Span,
     Stage,
 )
 
@@ -65,6 +67,26 @@ class SourceRead(Event[None]):
     file: str
     text: str
     library: bool = False
+    partial: bool = False
+
+
+@dataclass
+class LogRead(Event[None]):
+    """The events came from this TORCH_TRACE log."""
+
+    name: str
+    damage: list[str]
+    is_cut_off: bool
+
+
+@dataclass
+class PhaseTimed(Event[None]):
+    span: Span
+
+
+@dataclass
+class CacheAsked(Event[None]):
+    lookup: CacheLookup
 
 
 @dataclass
@@ -148,6 +170,13 @@ class CodeTransformed(Event[Written]):
 
 
 @dataclass
+class EntryMade(Event[None]):
+    """The compilation became a cache entry, whose code is not to be had."""
+
+    compilation: str
+
+
+@dataclass
 class GuardsBuilt(Event[None]):
     compilation: str
     guards: list[Guard]
@@ -160,6 +189,7 @@ class MetricsLogged(Event[None]):
     compilation: str
     metrics: Mapping[str, object]
     is_backward: bool = False
+    used_aot: bool = False  # Whether AOTAutograd is known to have run, whatever the backend's name.
 
 
 @dataclass
@@ -302,6 +332,7 @@ class KernelCall:
     operations: list[str] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
+    captured: list[FusedNode] = field(default_factory=list)  # If only these nodes are known.
 
 
 @dataclass
@@ -310,6 +341,7 @@ class Schedule:
     bodies: dict[str, str] = field(default_factory=dict)  # Kernels' definitions, by callee.
     types: dict[str, str] = field(default_factory=dict)  # Such as float32[8, 16], by buffer.
     outputs: list[str] = field(default_factory=list)
+    collectives: list[str] | None = None  # If torch has listed them; otherwise they are read from the calls.
 
 
 class DebugBuild(NamedTuple):

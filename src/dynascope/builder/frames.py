@@ -84,6 +84,10 @@ def _header(function: Function, compilation: Compilation, steppable: bool) -> st
     return header(f"{what}, decompiled (compilation {compilation.id}).", lines, breakpoints)
 
 
+def add_entry(draft: Draft, event: events.EntryMade) -> None:
+    draft.changing(draft.compilations[event.compilation]).transformed = TransformedCode()
+
+
 def set_guards(draft: Draft, event: events.GuardsBuilt) -> None:
     compilation = draft.changing(draft.compilations[event.compilation])
     compilation.guards, compilation.guard_count = event.guards, len(event.guards)
@@ -92,13 +96,14 @@ def set_guards(draft: Draft, event: events.GuardsBuilt) -> None:
 def add_seconds(draft: Draft, event: events.MetricsLogged) -> None:
     compilation = draft.changing(draft.compilations[event.compilation])
     backends = [draft.graphs[name].backend for name in compilation.graphs]
-    for stage, spent in stage_seconds(event.metrics, event.is_backward, backends).items():
+    used_aot = event.used_aot or any(name.startswith(("aot", "inductor")) for name in backends)
+    for stage, spent in stage_seconds(event.metrics, event.is_backward, used_aot).items():
         compilation.seconds[stage] = round(compilation.seconds.get(stage, 0.0) + spent, 6)
 
 
 def end_compilation(draft: Draft, event: events.CompilationEnded) -> None:
     compilation = draft.compilations[event.compilation]
     draft.recording.in_progress.remove(compilation.id)
-    if compilation.transformed:
+    if compilation.transformed and compilation.transformed.file:
         draft.entries[compilation.function].append(compilation)
         full_code.refresh(draft, compilation)

@@ -16,6 +16,12 @@ _STAGES = {
         'none here. With backend="eager", this graph takes them.',
     ),
     "backend": ("Backend_graph", "The graph that the backend made of the captured one", "none."),
+    "ddp_split": ("DDP_split", "The captured graph, cut at DDP's buckets", "none."),
+    "ddp_part": ("DDP_part", "One of the parts that DDP's optimizer compiles apart", "none."),
+    "before_pre_grad": ("BEFORE_PRE_GRAD", "The graph before Inductor's pre-grad passes", "none."),
+    "pre_grad": ("AFTER_PRE_GRAD", "The graph after Inductor's pre-grad passes", "none."),
+    "before_joint_passes": ("BEFORE_JOINT", "The graph before Inductor's joint passes", "none."),
+    "after_joint_passes": ("AFTER_JOINT", "The graph after Inductor's joint passes", "none."),
     "joint": (
         "Joint_graph",
         "The forward and backward passes as one graph, before they are split",

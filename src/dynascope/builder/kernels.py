@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from dynascope.recording.model import Graph, Kernel, Location, Stage
 from dynascope.text.names import identifier
 from dynascope.text.syntax import try_compile
 
+_COLLECTIVE = re.compile(r"torch\.ops\.(_?c10d\w*|_dtensor|symm_mem)\.")
 _CPP_BREAKPOINTS = {
     True: "yes, in gdb. The .gdb file beside this one stops here.",
     False: "in gdb, after a capture with debug_kernels=True.",
@@ -85,6 +87,10 @@ def write_code(draft: Draft, event: events.CodeGenerated) -> tuple[events.Writte
     calls = [(call.function, call.callee) for call in schedule.calls] if schedule else wrapper.kernel_calls()
     file = _write_wrapper(draft, lowering, event)
     kernels = _add_kernels(lowering, wrapper, calls, file)
+    listed = schedule.collectives if schedule else None
+    graph.collectives += (
+        [callee for _, callee in calls if _COLLECTIVE.match(callee)] if listed is None else listed
+    )
     if schedule and (post_grad := lowering.stage("post_grad")):
         provenance.link(graph, post_grad, kernels, schedule.calls)
     builds = _write_sources(draft, lowering, wrapper, kernels, event.debug_kernels)

@@ -25,13 +25,15 @@ def link(graph: Graph, stage: Stage, kernels: list[Kernel], calls: list[KernelCa
     for kernel, call in zip(kernels, calls, strict=True):
         fused = {node.name: node for group in call.groups for node in group}
         own = [nodes[name] for name in ([call.enclosing] if call.enclosing else fused) if name in nodes]
-        stacks = [node.stack for node in fused.values()]
+        stacks = [node.stack for node in (*fused.values(), *call.captured)]
         kernel.stage = stage.file
         kernel.nodes = [node.name for node in own]
         kernel.operators = [node.target for node in own]
         if len(call.groups) > 1 and not call.enclosing:
             kernel.loops = [[node.name for node in group] for group in call.groups]
-        kernel.captured_nodes = _once(name for node in own for name in node.origins)
+        kernel.captured_nodes = _once(
+            [*(name for node in own for name in node.origins), *(n.name for n in call.captured)]
+        )
         kernel.locations = innermost_lines(stacks)
         kernel.operations, kernel.reads, kernel.writes = call.operations, call.reads, call.writes
         for stack in [*stacks, *(node.stack for node in own)]:

@@ -28,6 +28,20 @@ def describe_process(draft: Draft, event: events.ProcessSeen) -> None:
     recording.rank, recording.world_size = event.rank, event.world_size
 
 
+def describe_log(draft: Draft, event: events.LogRead) -> None:
+    recording = draft.recording
+    recording.log, recording.damage = event.name, event.damage
+    recording.complete = not (event.is_cut_off or recording.in_progress)
+
+
+def add_span(draft: Draft, event: events.PhaseTimed) -> None:
+    draft.recording.spans.append(event.span)
+
+
+def add_lookup(draft: Draft, event: events.CacheAsked) -> None:
+    draft.recording.cache_lookups.append(event.lookup)
+
+
 def copy_source(draft: Draft, event: events.SourceRead) -> None:
     copies = draft.state(_Copies)
     draft.source_lines[event.file] = event.text.removesuffix("\n").split("\n")
@@ -37,7 +51,7 @@ def copy_source(draft: Draft, event: events.SourceRead) -> None:
     stem = identifier(os.path.splitext(os.path.basename(event.file))[0])
     # Not .py: a notebook's cell need not compile, and a copy must not be taken for the original.
     copies[event.file] = draft.write(draft.numbered(f"sources/{stem}.{{}}.txt"), event.text, "source").path
-    draft.recording.sources.append(SourceFile(event.file, copies[event.file], event.library))
+    draft.recording.sources.append(SourceFile(event.file, copies[event.file], event.library, event.partial))
 
 
 def write_file(draft: Draft, event: events.FileMade) -> File:

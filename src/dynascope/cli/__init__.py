@@ -15,10 +15,12 @@ COMMANDS = {
     "vscode": "add a configuration that debugs a program's compiled code to VS Code",
     "decompile": "turn .pyc files of Python 3.10 to 3.15 back into source",
     "why": "say why a dump's program broke its graphs, recompiled or failed, or what became of a line",
+    "import": "turn TORCH_TRACE logs into a dump, with its page",
     "bench": "time a dump's graphs, eager against compiled; needs torch, and runs code from the dump",
     "diff": "say what changed between two dumps",
     "report": "build a dump's index.html again, with all its ranks",
 }
+_MODULES = {"import": "import_logs"}  # Where a command's name is a keyword.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # Only the chosen command pays for its imports.
-            module = import_module(f"{__name__}.{name}")
+            module = import_module(f"{__name__}.{_MODULES.get(name, name)}")
             module.configure(subparser)
             if hasattr(module, "parse"):  # Some of the words are another program's.
                 args = module.parse(subparser, words[1:])

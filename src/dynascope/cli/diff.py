@@ -12,20 +12,21 @@ from dynascope.analysis.diff_text import diff_report
 from dynascope.analysis.difference import Difference, pair_up
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.cli._answers import TROUBLE, add_output_flags, print_json, trouble, warn
-from dynascope.recording import DumpError, load, load_all
+from dynascope.ingest.opening import open_run
+from dynascope.recording import DumpError
 from dynascope.text.terminal import Line, heading, show
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help="the dump of the earlier run")
-    parser.add_argument("b", metavar="B", help="the dump of the later run")
+    parser.add_argument("a", metavar="A", help="the dump or the logs of the earlier run")
+    parser.add_argument("b", metavar="B", help="the dump or the logs of the later run")
     add_output_flags(parser)
     parser.epilog = "Exit status: 0 for the same, 1 for different, 2 for trouble. Needs no torch."
 
 
 def run(args: argparse.Namespace) -> int:
     try:
-        a, b = (as_parts(load_all(folder, details=False)) for folder in (args.a, args.b))
+        a, b = (as_parts(open_run(folder, details=False)) for folder in (args.a, args.b))
         differences = merge(_compare_runs(a, b))
     except DumpError as error:
         return trouble(args, str(error))
@@ -66,7 +67,7 @@ def _compare_runs(a: Sequence[Part], b: Sequence[Part]) -> Iterator[Difference]:
         yield Difference("ranks", "", "the runs have different processes", first, second)
     for x, y in pairs:
         if x and y:
-            old, new = Part(load(x.dump.root)), Part(load(y.dump.root))
+            old, new = Part(x.dump.in_full()), Part(y.dump.in_full())
             ranks = [x.label or y.label] if x.label or y.label else []
             yield from (replace(difference, ranks=ranks) for difference in compare(old, new))
             x.dump.problems += [p for p in old.dump.problems if p not in x.dump.problems]

@@ -14,14 +14,20 @@ from dynascope.analysis.parts import Part, as_parts
 from dynascope.analysis.ranks import group_ranks
 from dynascope.analysis.why_text import offenders, report
 from dynascope.cli._answers import TROUBLE, add_output_flags, print_json, trouble, warn
-from dynascope.recording import DumpError, load, load_all
+from dynascope.ingest.opening import open_run
+from dynascope.recording import DumpError
 from dynascope.text.terminal import Line, counted, show
 
+_INNERMOST_ONLY = "A log has only each node's innermost line; `dynascope run` adds the lines that call it."
 _LINE = re.compile(r"(.+?):([0-9]{1,9})(?::[0-9]+)?", re.DOTALL)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="a dump; its ranks, if any, are merged")
+    parser.add_argument(
+        "folder",
+        metavar="DIR",
+        help="a dump, a TORCH_TRACE log or a folder of logs; its ranks, if any, are merged",
+    )
     parser.add_argument(
         "target",
         nargs="?",
@@ -52,7 +58,7 @@ def _budget(text: str) -> int:
 
 
 def _summarise(args: argparse.Namespace) -> int:
-    dumps = load_all(args.folder, details=False)
+    dumps = open_run(args.folder, details=False)
     rank_groups = group_ranks(as_parts(dumps))
     diagnosis = diagnose(dumps)
     totals = diagnosis.totals
@@ -90,8 +96,8 @@ def _over_budget(diagnosis: Diagnosis, what: str, count: int, limit: int) -> lis
 
 
 def _answer(args: argparse.Namespace) -> int:
-    parts = as_parts(load_all(args.folder, details=False))
-    part = Part(load(parts[0].dump.root), parts[0].label)
+    parts = as_parts(open_run(args.folder, details=False))
+    part = Part(parts[0].dump.in_full(), parts[0].label)
     try:
         if match := _LINE.fullmatch(args.target):
             line = explain_line(part, match[1], int(match[2]))
@@ -106,10 +112,10 @@ def _answer(args: argparse.Namespace) -> int:
     if args.json:
         print_json(data, rank=part.label, problems=problems([part]))
     else:
-        show([*text, *_other_ranks(parts)])
+        show([*text, *([(), [(_INNERMOST_ONLY, "dim")]] if part.recording.log else []), *_other_ranks(parts)])
     return TROUBLE if part.dump.damaged else 0
 
 
 def _other_ranks(parts: Sequence[Part]) -> list[Line]:
-    note = f"This is {parts[0].label}. For another process, give its folder as DIR."
+    note = f"This is {parts[0].label}. For another process, give its folder or its log as DIR."
     return [(), [(note, "dim")]] if len(parts) > 1 else []

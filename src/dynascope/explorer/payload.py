@@ -26,7 +26,8 @@ from dynascope.text.terminal import plain
 
 MAX_FILE_CHARACTERS = 16 * 2**20
 MAX_TOTAL_CHARACTERS = 192 * 2**20  # Browsers refuse strings of about 512 Mi characters.
-_SHOWN_SUFFIXES = (".py", ".cpp", ".cu", ".h", ".txt", ".gdb")
+_SHOWN_SUFFIXES = (".py", ".cpp", ".cu", ".h", ".txt", ".gdb", ".json", ".jsonl")
+_LONGEST_RECORD = 2**16  # Of a log's records that are only kept. Longer ones are cache keys.
 
 
 def payload(dumps: Sequence[Dump], title: str) -> dict[str, Any]:
@@ -50,7 +51,11 @@ def _rank_differences(parts: Sequence[Part]) -> list[dict[str, str]]:
         {
             "title": f"{name_ranks(group.ranks)} compiled differently from {name_ranks(groups[0].ranks)}",
             "rank": group.ranks[0],
-            "text": plain(difference_lines(group.difference, groups[0].ranks[0], group.ranks[0]))
+            "text": plain(
+                line
+                for each in (group.difference, *group.also)
+                for line in difference_lines(each, groups[0].ranks[0], group.ranks[0])
+            )
             if group.difference
             else "To see how, run dynascope diff on their folders.",
         }
@@ -92,8 +97,11 @@ def _part(part: Part, table: _Table) -> dict[str, Any]:
     texts, labels = _texts(part, table), function_labels(recording)
     return {
         "label": part.label,
-        "recording": encode(replace(recording, graphs=[], files=files), table.add_bulk, defaults=True),
+        "recording": encode(
+            replace(recording, graphs=[], files=files, spans=[]), table.add_bulk, defaults=True
+        ),
         "graphs": [table.add_json(encode(graph, table.add_bulk, defaults=True)) for graph in graphs],
+        "spans": table.add_json(encode(recording.spans, defaults=True)),
         "texts": texts,
         "file_names": [(source.file, part.places.name(source.file)) for source in recording.sources],
         "function_labels": [labels[function.id] for function in recording.functions],
@@ -107,10 +115,17 @@ def _texts(part: Part, table: _Table) -> list[tuple[str, int]]:
     """Each file that the page can show, with its place in the table; -1 if it is past the limits."""
     recording = part.recording
     paths = [source.copy for source in recording.sources]
-    paths += [f.path for f in recording.files if f.path.endswith(_SHOWN_SUFFIXES) and f.kind != "log"]
+    paths += [
+        f.path
+        for f in recording.files
+        if f.path.endswith(_SHOWN_SUFFIXES) and f.kind not in ("log", "details")
+    ]
     texts = ((path, part.dump.read_text(path)) for path in dict.fromkeys(paths))
+    kept = {file.path for file in recording.files if file.kind == "record"}
     return [
-        (path, table.add(text) if table.has_room(text) else -1) for path, text in texts if text is not None
+        (path, table.add(text) if table.has_room(text) else -1)
+        for path, text in texts
+        if text is not None and not (path in kept and len(text) > _LONGEST_RECORD)
     ]
 
 

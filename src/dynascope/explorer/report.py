@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dynascope.explorer.page import render_page
 from dynascope.recording import Dump, Recording, Writer, load_all
+from dynascope.recording.loader import holds_dump
 from dynascope.recording.writer import PAGE
 
 _OUR_MARK = b'<meta name="generator" content="dynascope">'
@@ -42,6 +43,11 @@ def write_copy(dumps: Sequence[Dump], title: str, target: Path) -> Path:
 def root_of(folder: str | os.PathLike[str]) -> Path:
     """The dump's folder, given it or its manifest."""
     return Path(folder) if os.path.isdir(folder) else Path(folder).parent
+
+
+def title_of_run(path: str | os.PathLike[str]) -> str:
+    """For a dump's folder, its manifest, or a log."""
+    return title_of(root_of(path) if holds_dump(path) else Path(path))
 
 
 def title_of(root: Path) -> str:

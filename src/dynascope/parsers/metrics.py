@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+
+_OLDER_NAMES = {
+    "dynamo": "entire_frame_compile",
+    "aot_autograd": "backend_compile",
+    "inductor": "inductor_compile",
+    "inductor_code_gen": "code_gen",
+}
 
 
-def stage_seconds(
-    metrics: Mapping[str, object], is_backward: bool, backends: Sequence[str]
-) -> dict[str, float]:
+def stage_seconds(metrics: Mapping[str, object], is_backward: bool, used_aot: bool) -> dict[str, float]:
     def read(key: str) -> float:
         value = metrics.get(key)
-        return value / 1e6 if isinstance(value, (int, float)) else 0.0
+        return value / 1e6 if isinstance(value, (int, float)) and 0 < value < 1e15 else 0.0
 
     def seconds(name: str) -> float:
-        return read(f"{name}_cumulative_compile_time_us")
+        return read(f"{name}_cumulative_compile_time_us") or 1e6 * read(f"{_OLDER_NAMES.get(name)}_time_s")
 
     if is_backward:
-        stages = {"backward": seconds("backward") or read("duration_us")}
+        stages = {"backward": seconds("backward") or read("duration_us") or seconds("inductor")}
     else:
         whole, backend, inductor = seconds("dynamo"), seconds("aot_autograd"), seconds("inductor")
         codegen = seconds("inductor_code_gen")
-        aot = inductor or any(name.startswith(("aot", "inductor")) for name in backends)
         stages = {
             "dynamo": whole - backend,
-            "aot_autograd" if aot else "backend": backend - inductor,
+            "aot_autograd" if inductor or used_aot else "backend": backend - inductor,
             "inductor": inductor - codegen,
             "codegen": codegen,
         }

@@ -5,6 +5,9 @@ from __future__ import annotations
 import ast
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import lru_cache
+
+from dynascope.text.syntax import try_parse
 
 _SUFFIXES = {"cpp": "cpp", "cuda": "cu", "cutlass": "cu", "rocm": "hip", "metal": "metal"}
 _PYTHON = {"triton", "halide", "pallas", "cutedsl"}
@@ -16,6 +19,7 @@ class Definition:
     language: str
     source: str
     built_alone: bool = False  # A C++ kernel with a shared library to itself.
+    line: int = 0
 
     @property
     def suffix(self) -> str:
@@ -26,9 +30,10 @@ class Wrapper:
     """Line numbers count from the start of `text`."""
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self.definitions: dict[str, Definition] = {}
         self._calls: defaultdict[tuple[str, str], deque[range]] = defaultdict(deque)
-        self._scan(ast.parse(text).body, "")
+        self._scan(_statements(text), "")
 
     def take_call(self, function: str, callee: str) -> list[int]:
         """The lines of the next call of `callee` in `function`; none if there are no more."""
@@ -37,13 +42,17 @@ class Wrapper:
 
     def kernel_calls(self) -> list[tuple[str, str]]:
         """Function and callee of each call of a kernel or a library routine not yet taken, in order."""
+        return [(function, callee) for _, function, callee in self.numbered_calls()]
+
+    def numbered_calls(self) -> list[tuple[int, str, str]]:
+        """The same, each after its first line."""
         found = [
             (lines.start, function, callee)
             for (function, callee), calls in self._calls.items()
             if callee in self.definitions or callee.startswith(("extern_kernels.", "torch.ops.", "aten."))
             for lines in calls
         ]
-        return [(function, callee) for _, function, callee in sorted(found)]
+        return sorted(found)
 
     def _scan(self, statements: list[ast.stmt], function: str) -> None:
         for statement in statements:
@@ -66,8 +75,14 @@ class Wrapper:
             source = next((text for text in constants if isinstance(text, str) and "\n" in text), "")
             method = callee.removeprefix("async_compile.")
             is_cpp = method == "cpp_pybinding"
-            definition = Definition("cpp" if is_cpp else method, source, built_alone=is_cpp)
+            definition = Definition("cpp" if is_cpp else method, source, is_cpp, statement.lineno)
             self.definitions[_dotted(statement.targets[0])] = definition
+
+
+@lru_cache(maxsize=2)  # A log's reader and the builder each go through the same text.
+def _statements(text: str) -> list[ast.stmt]:
+    module = try_parse(text)
+    return list(module.body) if module else []
 
 
 def _dotted(node: ast.expr) -> str:

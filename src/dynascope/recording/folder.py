@@ -6,6 +6,8 @@ import itertools
 import os
 import platform
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +78,18 @@ def claim(folder: Path, rank: int | None, world_size: int | None) -> Claim:
     finally:
         if turn:
             turn.release()
+
+
+@contextmanager
+def claim_whole(folder: Path) -> Iterator[None]:
+    """Take `folder` for all the ranks of one run at once, clearing out any earlier run."""
+    if folder.is_dir() and any(_is_live(folder, part) for part in _parts(folder, Path(), set())):
+        raise DumpError(f"a running process is writing to {folder}: choose another folder")
+    taken = claim(folder, None, None)
+    try:
+        yield
+    finally:
+        taken.release()
 
 
 def _lock(path: Path, seconds: float) -> BaseFileLock | None:

@@ -45,6 +45,10 @@ class Dump:
             self._note(str(error))
             return None
 
+    def in_full(self) -> Dump:
+        """The same with its long lists, for one that was opened without them."""
+        return load(self.root)
+
     def source_lines(self, file: str) -> list[str]:
         """The lines of a program's file as they were during the run; empty if the dump has no copy."""
         if file not in self._source_lines:
@@ -101,6 +105,7 @@ def load(folder: str | os.PathLike[str], *, details: bool = True) -> Dump:
     dump.recording = decoder.decode(Recording, data)
     dump.problems += [f"{name} is damaged: {problem}" for problem in decoder.problems]
     dump.damaged |= bool(decoder.problems)
+    dump.problems += dump.recording.damage
     needed = (file.path for file in dump.recording.files if file.kind != "explorer")  # That can be rebuilt.
     missing = [path for path in needed if _find(root, path) is None]
     if missing:
@@ -126,6 +131,14 @@ def load_all(folder: str | os.PathLike[str], *, details: bool = True) -> list[Du
     dumps[0].problems += failures
     dumps[0].damaged |= bool(failures)
     return dumps
+
+
+def holds_dump(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a manifest, or a folder with one of its own or of a rank's."""
+    root = Path(path)
+    if os.path.isdir(root):
+        return any(map(_manifest_name, parts(root)))
+    return root.name in (MANIFEST, SPARE_MANIFEST)
 
 
 def parts(root: Path) -> list[Path]:

@@ -11,6 +11,9 @@ from typing import Annotated
 
 FORMAT_VERSION = 1
 
+UNKNOWN_VALUE = "?"
+"""Stands for a new value, or one of its sizes, that a log does not give."""
+
 DumpPath = Annotated[str, "path"]
 """A file of the dump, relative to its manifest, with forward slashes. The loader refuses any other."""
 
@@ -49,6 +52,7 @@ class SourceFile:
     file: str
     copy: DumpPath
     library: bool = False  # Installed code, as opposed to the user's own.
+    partial: bool = False  # It has only the lines that a log quotes, without their indentation.
 
 
 @dataclass
@@ -216,6 +220,7 @@ class Graph:
     provenance: list[Provenance] = field(default_factory=list, metadata=DETAIL)
     unseen: list[str] = field(default_factory=list)  # What could not be recorded, and why.
     first_call: FirstCall | None = None
+    collectives: list[str] = field(default_factory=list)  # In the order that Inductor scheduled them.
 
     def stage(self, kind: str, direction: str | None = None) -> Stage | None:
         return next((s for s in self.stages if s.kind == kind and direction in (None, s.direction)), None)
@@ -232,7 +237,7 @@ class GraphBreak:
     detail: str = ""  # torch's explanation.
     context: str = ""  # What was being traced, in torch's terms.
     hints: list[str] = field(default_factory=list)
-    effect: str = "resumed"  # Or rest_eager, frame_eager, error.
+    effect: str = "resumed"  # Or rest_eager, frame_eager, error; frame_eager_or_error if a log cannot tell.
     obstacle: str = ""  # What kept Dynamo from resuming, if known: loop or context_manager.
 
 
@@ -361,6 +366,26 @@ class CallBenchmark:
         return _speedup(self.eager, self.compiled)
 
 
+@dataclass(slots=True)
+class Span:
+    """One phase of compilation, as torch timed it. Those of no length are moments, such as a cache hit."""
+
+    name: str
+    start: float = 0.0  # Seconds since 1970.
+    seconds: float = 0.0
+    compilation: str = ""
+    details: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class CacheLookup:
+    cache: str  # fx_graph or aotautograd.
+    outcome: str = ""  # hit, miss or bypass.
+    compilation: str = ""
+    key: str = ""
+    reason: str = ""  # For a bypass.
+
+
 @dataclass
 class Fault:
     """Something that dynascope itself failed to do."""
@@ -382,6 +407,8 @@ class Recording:
     in_progress: list[str] = field(default_factory=list)  # Compilations begun and not yet ended.
     journal: DumpPath = ""  # While capture runs, the file that holds what is newer than the manifest.
     unseen: list[str] = field(default_factory=list)  # Compiled code whose breaks and recompiles are unknown.
+    log: str = ""  # The name of the TORCH_TRACE log that it was read from, if any.
+    damage: list[str] = field(default_factory=list)  # What was wrong with that log.
     functions: list[Function] = field(default_factory=list)
     compilations: list[Compilation] = field(default_factory=list)
     breaks: list[GraphBreak] = field(default_factory=list)
@@ -396,6 +423,8 @@ class Recording:
     graphs: list[Graph] = field(default_factory=list)
     benchmarks: list[Benchmark] = field(default_factory=list)
     call_benchmarks: list[CallBenchmark] = field(default_factory=list)
+    cache_lookups: list[CacheLookup] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list, metadata=DETAIL)
     files: list[File] = field(default_factory=list)
 
     def function(self, id: str) -> Function | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 RESUME_PREFIX = "torch_dynamo_resume_in_"
+RESUME_NAME = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)*_at_(\d+)")
 GRAPH_PREFIX = "__compiled_fn_"
 
 _UUID = r"_[0-9a-f]{8}(?:_[0-9a-f]{4}){3}_[0-9a-f]{12}"
@@ -85,3 +86,9 @@ def identifier(name: str) -> str:
     """A code object's name, fit to end an identifier and to stand in a file name on any system."""
     plain = "".join(c if f"_{c}".isidentifier() else "_" for c in name.replace("<", "").replace(">", ""))
     return plain.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore") or "_"
+
+
+def plain_name(function: str) -> str:
+    """The user's name for a function, given its own or that of a resume function made from it."""
+    match = RESUME_NAME.fullmatch(function)
+    return match[1] if match else function

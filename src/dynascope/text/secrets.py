@@ -35,6 +35,9 @@ class Secrets:
         self._known: set[tuple[str, str]] = set()
         self._replacements: list[tuple[str, str, str]] = []  # Spelling, mask and name, the longest first.
 
+    def __len__(self) -> int:
+        return len(self._known)
+
     def learn(self, variables: Mapping[str, str] = os.environ) -> Secrets:
         for name in variables:
             if is_secret_name(name):

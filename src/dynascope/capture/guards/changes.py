@@ -10,12 +10,8 @@ from typing import Any
 import torch
 
 from dynascope.capture.guards.values import describe, guarded_object, type_name
-from dynascope.parsers.guards import split_comment
+from dynascope.parsers.guards import TENSOR, split_comment
 
-_TENSOR = re.compile(
-    r", (?P<type>\w+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), device=(?P<index>\w+), "
-    r"requires_grad=(?P<requires_grad>\w+), size=(?P<size>\[.*?\]), stride=(?P<stride>\[.*?\])\)"
-)
 _ADDRESS = re.compile(r"___check_(type|obj)_id\(.*, (\d+)\)")
 _EQUALITIES = ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH", "NONE_MATCH")
 
@@ -80,7 +76,7 @@ class LeafGuards:
                 yield "value", describe(old), describe(value)
 
     def _tensor_changes(self, part: str, source: str, tensor: Any) -> Iterator[Change]:
-        old = _TENSOR.search(part)
+        old = TENSOR.search(part)
         if old is None:
             return
         if type(tensor).__name__ != old["type"]:

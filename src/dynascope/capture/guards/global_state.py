@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 
 import torch
 
-_SCALAR_TYPES = {5: "torch.float16", 6: "torch.float32", 7: "torch.float64", 15: "torch.bfloat16"}
+from dynascope.parsers.guards import kept_settings
+
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "xla")
 
 
@@ -41,7 +41,7 @@ def snapshot() -> dict[str, str]:
 
 def changes(message: str, guard: str, before: Mapping[str, str]) -> list[tuple[str, str, str]]:
     """Name, old and new value of each setting in torch's `message`. An unknown value is empty."""
-    now, before = snapshot(), {**_kept_in_guard(guard), **before}
+    now, before = snapshot(), {**kept_settings(guard), **before}
     words = message.partition("changed:")[2].split()
     found = []
     for name in dict.fromkeys(re.sub(r"^autocast.*", "autocast", word) for word in words):
@@ -59,18 +59,3 @@ def _autocast() -> str:
 def _modes() -> str:
     modes = torch.overrides._get_current_function_mode_stack()
     return f"[{', '.join(type(mode).__name__ for mode in modes)}]"
-
-
-def _kept_in_guard(guard: str) -> dict[str, str]:
-    """Newer releases print the state that they compare against."""
-    try:
-        state = json.JSONDecoder().raw_decode(guard.partition(" against ")[2])[0]
-        autocast = zip(state["autocast_state"]["enabled"], state["autocast_state"]["dtype"], strict=True)
-        dtypes = dict.fromkeys(_SCALAR_TYPES.get(dtype, "on") for enabled, dtype in autocast if enabled)
-        return {
-            "autocast": ", ".join(dtypes) or "off",
-            "default_dtype": _SCALAR_TYPES.get(state["default_dtype"], ""),
-            "num_threads": str(state["num_threads"]),
-        }
-    except (ValueError, KeyError, TypeError):
-        return {}

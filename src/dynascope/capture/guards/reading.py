@@ -12,12 +12,12 @@ from torch._guards import TracingContext
 
 from dynascope.capture.session import Session
 from dynascope.capture.sources import TORCH_FOLDER
-from dynascope.parsers.guards import split_comment, without_addresses
+from dynascope.parsers.guards import SUBJECT, split_comment, without_addresses
 from dynascope.recording.model import Guard, Location
 from dynascope.recording.stacks import outside_torch
 
 _PLACE = re.compile(r"(.+?):(\d+) in ([^\s,]+)")
-_SUBJECT = re.compile(r"[LG]\['[^']*'\](?:\.(?!size\(|stride\(|storage_offset\()\w+|\[[^\]]*\])*")
+
 _COMPILER = re.compile(r"_dynamo/|_functorch/|_inductor/|_subclasses/|fx/|_guards\.py")
 
 
@@ -36,7 +36,7 @@ def leaves(manager: Any) -> Iterator[tuple[str, str, str]]:
         pending += reversed(children)
     for leaf in manager.root.get_epilogue_lambda_guards():
         for text in leaf.verbose_code_parts():
-            subject = _SUBJECT.search(text)
+            subject = SUBJECT.search(text)
             yield "SHAPE_ENV", subject[0] if subject else "", text
 
 
@@ -82,7 +82,7 @@ def read_guards(session: Session, manager: Any, origins: GuardOrigins | None = N
 
 def _nearest(by_subject: dict[str, Location], subject: str) -> Location | None:
     """The line of the subject, or of the object that it was read from."""
-    if subject not in by_subject and (inner := _SUBJECT.search(subject)):
+    if subject not in by_subject and (inner := SUBJECT.search(subject)):
         subject = inner[0]
     while subject and subject not in by_subject:
         subject = subject[: max(subject.rfind("."), subject.rfind("["), 0)]

@@ -8,9 +8,15 @@ import { cached, duration, grouped, unique } from "./util.js";
 
 export const STAGE_TITLES = new Map([
   ["captured", "Captured graph"],
+  ["ddp_split", "Graph split for DDP"],
+  ["ddp_part", "Part for DDP"],
+  ["before_pre_grad", "Graph before pre-grad passes"],
+  ["pre_grad", "Pre-grad graph"],
   ["joint", "Joint graph"],
   ["forward", "Forward graph"],
   ["backward", "Backward graph"],
+  ["before_joint_passes", "Graph before joint passes"],
+  ["after_joint_passes", "Graph after joint passes"],
   ["before_post_grad", "Graph before Inductor's passes"],
   ["post_grad", "Post-grad graph"],
   ["ir_pre_fusion", "IR before fusion"],
@@ -40,7 +46,9 @@ export function sourceDocument(part, file) {
       ...row,
       location: { file, line: row.number },
     }));
-  const make = () => describeDocument("source", "Source", rows, { file, path: part.sources.get(file)?.copy });
+  const { copy: path, partial } = part.sources.get(file) ?? {};
+  const warning = partial && "Only the lines that the log quotes are shown.";
+  const make = () => describeDocument("source", "Source", rows, { file, path, warning });
   return cached(documentCache, `${part.label}\n${file}`, make);
 }
 
@@ -64,7 +72,7 @@ export function documentsOf(part, entry) {
 
 function frameDocuments(part, entry) {
   const code = entry.transformed;
-  if (!code) return [];
+  if (!code?.file) return [];
   const links = grouped(code.links, (link) => link.line);
   const meaning = (line) => {
     const found = links.get(line) ?? [];

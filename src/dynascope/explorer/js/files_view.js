@@ -19,6 +19,8 @@ const FILE_TITLES = new Map([
   ["reproducer_part", "Needed by a reproducer"],
   ["wild_graph", "An FX graph of no compiled function"],
   ["log", "The compiler's log"],
+  ["settings", "torch's settings"],
+  ["record", "A record of the log, as it stands there"],
 ]);
 const FILE_SECTIONS = new Map([
   ["full_code", "Compiled functions"],
@@ -27,6 +29,7 @@ const FILE_SECTIONS = new Map([
   ["transformed_code", "Transformed code"],
   ["bytecode", "Transformed code"],
   ["source", "Copies of the source"],
+  ["record", "Other records of the log"],
 ]);
 const MOST_OPEN_GRAPHS = 2;
 
@@ -67,7 +70,7 @@ export function filesView(_run, part) {
     h("h1", "Files"),
     ["Compiled functions", "Reproducers", "Transformed code"].map(listed),
     section("Graphs", paged(graphs, graphFold)),
-    ["Copies of the source", "Other files"].map(listed),
+    ["Copies of the source", "Other files", "Other records of the log"].map(listed),
   );
 }
 

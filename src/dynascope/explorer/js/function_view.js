@@ -89,7 +89,7 @@ function stageLinks(part, entry) {
     "div.buttons",
     open("Stages", ""),
     drawn && open("Picture", `source,${drawn.key}${AS_PICTURE}`),
-    entry.transformed && open("Transformed code", "source,transformed"),
+    entry.transformed?.file && open("Transformed code", "source,transformed"),
     entry.guard_count > 0 &&
       h("a.button", { href: href("guards", { entry: entry.id }) }, counted(entry.guard_count, "guard")),
   );

@@ -11,6 +11,9 @@ const lineCache = new Map();
 /** The post-grad nodes that were fused into a kernel. */
 export function fusedNodes(part, graph, kernel) {
   return cached(fusedCache, kernel, () => {
+    // A log may name only the captured nodes behind a kernel.
+    if (!kernel.nodes.length)
+      return capturedNodes(part, graph).filter((node) => kernel.captured_nodes.includes(node.name));
     const stage = graph.stages.find((each) => each.file === kernel.stage);
     const nodes = stage ? cached(fusedCache, stage, () => indexed(part.nodes(stage), "name")) : new Map();
     return kernel.nodes.map((name) => nodes.get(name)).filter(Boolean);

@@ -8,6 +8,7 @@ import { PanesView } from "./panes_view.js";
 import { currentRoute, embedded, go, href, startRouter, stepHistory } from "./router.js";
 import { loadRun } from "./run.js";
 import { searchView } from "./search_view.js";
+import { timelineView } from "./timeline_view.js";
 import { Tree } from "./tree.js";
 import { rankName } from "./util.js";
 
@@ -17,6 +18,7 @@ const VIEWS = new Map(
     function: functionView,
     guards: guardsView,
     search: searchView,
+    timeline: timelineView,
     files: filesView,
     file: fileView,
   }),

@@ -47,6 +47,7 @@ class Part {
     this.label = data.label;
     this.recording = recording;
     this.diagnosis = data.diagnosis;
+    this.spans = data.spans;
     this.texts = new Map(data.texts);
     this.fileNames = new Map(data.file_names);
     this.#byBaseName = grouped(recording.sources, (source) => baseName(source.file));

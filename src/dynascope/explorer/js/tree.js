@@ -27,6 +27,7 @@ export class Tree {
     setChildren(
       this.element,
       this.#item("Overview", href("overview"), route.view === "overview"),
+      this.#item("Timeline", href("timeline"), route.view === "timeline"),
       h("h2", part.label ? `Compiled on ${rankName(part.label)}` : "Compiled functions"),
       paged(roots, (root) => this.#function(root, []), 200),
       h("h2", "Dump"),
@@ -104,8 +105,8 @@ export class Tree {
           here && view === "guards",
           String(entry.guard_count),
         ),
-      entry.transformed && stage("Transformed code", "source,transformed"),
-      entry.transformed && stage("Bytecode", "bytecode,new_bytecode,transformed"),
+      entry.transformed?.file && stage("Transformed code", "source,transformed"),
+      entry.transformed?.file && stage("Bytecode", "bytecode,new_bytecode,transformed"),
       entry.graphs.map(graphBranch),
       this.part.resumes(entry).map((next) => this.#function(next, above)),
     ];

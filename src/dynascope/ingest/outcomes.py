@@ -1,0 +1,161 @@
+"""Graph breaks, skipped frames and the compiler's errors."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from dynascope.builder import events
+from dynascope.ingest import calls, kept
+from dynascope.ingest.process import Compile, Process, handles, line_number
+from dynascope.ingest.records import Record
+from dynascope.parsers.breaks import parse_break
+from dynascope.parsers.tracebacks import read_frames
+from dynascope.recording.model import CompilerError, GraphBreak, Location, SkippedFrame
+from dynascope.text.names import RESUME_PREFIX
+
+AT_LIMIT = re.compile(r"(\w+_limit) reached|Dynamo \w+ limit exceeded(?:.*exceeding the (\w+))?", re.DOTALL)
+_LONGEST_TEXT = 20_000
+_OPENING = re.compile(r"Graph break in user code at [^\n]*\n(?:Graph Break )?Reason: (?:Unsupported: )?")
+_AFTER_MESSAGE = re.compile(
+    r"\n(?:Stack variable source attribution:|User code traceback:|from user code:|Set TORCH)"
+)
+_TORCHS_TRACEBACK = re.compile(r"^(?:Traceback \(most recent call last\):|NoneType: None)", re.MULTILINE)
+_UNSUPPORTED = re.compile(
+    r"^torch\._dynamo\.exc\.Unsupported: (.*?)(?=\n\nThe above |\n\nDuring |\Z)", re.M | re.S
+)
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}(?=[>,;])")
+_GIVING_UP = {"Unsupported", "UserError", "StepUnsupported", "RecompileLimitExceeded", "CacheLimitExceeded"}
+_EFFECTS = {
+    "Encountered graph break that we cannot resume from": "rest_eager",
+    "Failed to handle graph break gracefully": "frame_eager",
+}
+_UNLOGGED = "a graph break somewhere in this function; this torch logs neither its line nor its cause"
+
+
+class _Compiled(set[tuple[str, str]]):
+    """The file and name of each function that has met a break."""
+
+
+@handles("dynamo_graph_break_reason")
+def _note_break(process: Process, record: Record) -> None:
+    compile, opening = process.compile_of(record), _OPENING.match(record.payload)
+    if not (opening and compile.is_open):  # It repeats a break that the compilation's error has too.
+        return kept.keep(process, record)
+    text = record.payload[opening.end() :]
+    message = _AFTER_MESSAGE.split(text, 1)[0]
+    if message.startswith("STORE_ATTR-caused") and (cause := _UNSUPPORTED.search(text)):
+        message = cause[1]
+    user_part = _TORCHS_TRACEBACK.split(text.partition("\nUser code traceback:")[2], 1)[0]
+    effect = next((effect for words, effect in _EFFECTS.items() if message.startswith(words)), "resumed")
+    _add_break(process, compile, message, _quoted(process, user_part), effect)
+
+
+def _quoted(process: Process, traceback: str) -> list[Location]:
+    return [process.sources.quote(*frame) for frame in read_frames(traceback)]
+
+
+def _add_break(process: Process, compile: Compile, message: str, stack: list[Location], effect: str) -> None:
+    found = parse_break(_ADDRESS.sub("", message[:_LONGEST_TEXT]))
+    found.compilation, found.effect = compile.id, effect
+    compiled, start = process.state(_Compiled), compile.start
+    if start:
+        compiled.add(calls.code_of(start))
+        stack = stack or [start]
+    own = [at for at in stack if not process.sources.is_machinery(at.file)]
+    # torch prints the stack from the program's start. Only the last call before compiled code matters.
+    first = next((n for n, at in enumerate(own) if calls.code_of(at) in compiled), len(own))
+    own = own[max(first - 1, 0) :]
+    found.location = next(reversed(own or stack), None)
+    found.stack = own if own[-1:] == stack[-1:] else own + stack[-1:]
+    compile.breaks.append(found)
+
+
+def report(process: Process, compile: Compile, metrics: dict[str, Any]) -> None:
+    error = _error(process, compile, metrics) if metrics.get("fail_type") else None
+    skip: tuple[str, str] | None = None
+    if error and error.type in _GIVING_UP and AT_LIMIT.match(error.message):
+        error, skip = (
+            None,
+            ("recompile_limit", "it hit the recompile limit; calls that fit no cache entry run eagerly"),
+        )
+    elif error and error.type in _GIVING_UP:
+        found = _break_behind(process, compile, error, metrics)
+        error.message = found.reason
+        if found.effect != "error":
+            error = None
+        if found.effect == "frame_eager":
+            skip = _skip_for(found)
+    elif error:
+        error.suppressed = bool(metrics.get("config_suppress_errors"))
+        skip = ("error", f"the compiler failed with {error.type}") if error.suppressed else None
+    elif "guards" in compile.latest:
+        _add_unlogged_breaks(process, compile, metrics)
+    elif compile.breaks:  # Older releases give up on a frame without an error only for this.
+        compile.breaks[-1].effect, compile.breaks[-1].obstacle = "frame_eager", "loop"
+        skip = _skip_for(compile.breaks[-1])
+    elif compile.function and not (compile.stages or compile.function.name.startswith(RESUME_PREFIX)):
+        skip = "no_operators", "Dynamo found nothing in it to compile"
+
+    for found in compile.breaks:
+        process.emit(events.BreakMet(found))
+    if error:
+        process.emit(events.CompilerFailed(error))
+    # `inner` is torch's frame around one of its own modules.
+    if (
+        skip
+        and (at := compile.start)
+        and (at.function == "inner" or not process.sources.is_machinery(at.file))
+    ):
+        process.emit(events.FrameSkipped(SkippedFrame(at.function, skip[1], skip[0], compile.id, at)))
+
+
+def _skip_for(found: GraphBreak) -> tuple[str, str]:
+    where = "inside a loop" if found.obstacle == "loop" else "that Dynamo cannot resume from"
+    return "graph_break", f"it has a graph break {where}"
+
+
+def _error(process: Process, compile: Compile, metrics: dict[str, Any]) -> CompilerError:
+    traceback = compile.latest["error"].payload if "error" in compile.latest else ""
+    stack = _quoted(process, traceback.partition("\nfrom user code:")[2])
+    if not stack and (file := metrics.get("fail_user_frame_filename")):
+        stack = [
+            process.sources.quote(Location(str(file), line_number(metrics.get("fail_user_frame_lineno"))))
+        ]
+    own = [at for at in stack if not process.sources.is_machinery(at.file)] or stack
+    return CompilerError(
+        type=re.sub(r".*\.|'>$", "", str(metrics["fail_type"])[:200]),  # Older releases print the class.
+        message=_AFTER_MESSAGE.split(str(metrics.get("fail_reason") or ""), 1)[0].strip()[:_LONGEST_TEXT],
+        compilation=compile.id,
+        location=own[-1] if own else compile.start,
+        traceback=_ADDRESS.sub("", traceback)[-_LONGEST_TEXT:],
+    )
+
+
+def _break_behind(
+    process: Process, compile: Compile, error: CompilerError, metrics: dict[str, Any]
+) -> GraphBreak:
+    """The break at which Dynamo gave up. Only newer releases log it, and only if they go on eagerly."""
+    is_logged = bool(compile.breaks) and compile.breaks[-1].location == error.location
+    if compile.breaks and (is_logged or compile.breaks[-1].effect == "frame_eager"):
+        compile.breaks[-1].effect = "frame_eager"
+        return compile.breaks[-1]
+    message = error.message
+    if "GenericContextWrappingVariable" in message.partition("\n")[0]:
+        message = "\n".join([*_UNSUPPORTED.findall(error.traceback)[:-1][-1:], message])
+    release = tuple(map(int, re.findall(r"\d{1,4}", process.torch_version)[:2]))
+    traced = _quoted(process, error.traceback.partition("\nfrom user code:")[2])
+    stack = [at for at in (calls.caller(process, compile, metrics), *(traced or [error.location])) if at]
+    _add_break(process, compile, message, stack, "error" if release >= (2, 13) else "frame_eager_or_error")
+    return compile.breaks[-1]
+
+
+def _add_unlogged_breaks(process: Process, compile: Compile, metrics: dict[str, Any]) -> None:
+    """Dynamo traces a frame again after a break, and says why in its metrics."""
+    logs_breaks = "dynamo_cumulative_compile_time_us" in metrics
+    for reason in sorted(map(str, metrics.get("restart_reasons") or ())):
+        if reason.startswith("Unknown fail_and_restart"):
+            if not any(found.effect == "rest_eager" for found in compile.breaks):
+                _add_break(process, compile, _UNLOGGED, [], "rest_eager")
+        elif not (logs_breaks or compile.breaks or reason == "<unknown>"):
+            _add_break(process, compile, reason, [], "resumed")
