@@ -9,6 +9,7 @@
 #include "bytecode/marshal.h"
 #include "debug/passes.h"
 #include "decompile.h"
+#include "frames.h"
 #include "hook_call.h"
 #include "live_code.h"
 #include "prove.h"
@@ -120,6 +121,7 @@ void bind_decompiler(nb::module_& module) {
     nb::class_<Decompiled>(module, "Decompiled")
         .def_prop_ro("text", [](const Decompiled& source) { return to_str(source.text); })
         .def_prop_ro("utf8", [](const Decompiled& source) { return to_bytes(source.text); })
+        .def_prop_ro("trace", [](const Decompiled& source) { return to_str(source.trace); })
         .def_prop_ro("failures", &failures);
     module.def(
         "decompile",
@@ -150,14 +152,17 @@ void bind_stepping(nb::module_& module) {
         .def_prop_ro("exception_table",
                      [](const Remapped& code) { return to_bytes(code.bytes.exception_table); })
         .def_ro("first_line", &Remapped::first_line)
-        .def_ro("new_locals", &Remapped::new_locals);
+        .def_ro("new_locals", &Remapped::new_locals)
+        .def_ro("has_copies", &Remapped::has_copies)
+        .def_ro("item_count", &Remapped::item_count);
     module.def("source_map", &source_map, "code"_a, "source"_a, WithoutGil());
     module.def(
         "remap",
-        [](const OwnedCode& owned, const Decompiled& source, std::int32_t first_line) {
-            return remap(*owned.code, source, first_line);
+        [](const OwnedCode& owned, const Decompiled& source, std::int32_t first_line,
+           const std::vector<std::string>& imports) {
+            return remap(*owned.code, source, first_line, imports);
         },
-        "code"_a, "source"_a, "first_line"_a, WithoutGil());
+        "code"_a, "source"_a, "first_line"_a, "imports"_a = nb::tuple(), WithoutGil());
 }
 
 }  // namespace
@@ -170,6 +175,7 @@ NB_MODULE(_core, module) {
     dynascope::bind_decompiler(module);
     dynascope::bind_stepping(module);
     dynascope::bind_prove(module);
+    dynascope::bind_frames(module);
     dynascope::bind_trace(module);
     dynascope::bind_hook_call(module);
 }

@@ -14,12 +14,14 @@ namespace dynascope {
 using TextPairs = std::vector<std::pair<std::string, std::string>>;
 
 struct Options {
-    std::string name;                      // of the outermost `def`, if not the code's own
-    std::vector<std::string> defaults;     // the source of its positional defaults
-    TextPairs keyword_defaults;            // name and source
-    TextPairs renamed_globals;             // real name and printed name
-    std::vector<std::string> print_after;  // the passes whose results go into `Decompiled::trace`
-    bool checks_passes = false;            // throws BrokenInvariant, as debug and fuzzing builds always do
+    std::string name;                   // of the outermost `def`, if not the code's own
+    std::vector<std::string> defaults;  // the source of its positional defaults
+    TextPairs keyword_defaults;         // name and source
+    TextPairs renamed_globals;          // real name and printed name
+    bool is_rewritten = false;  // by Dynamo. Without this, its frames are known by the globals that they use
+    std::vector<std::string> users_locals;  // of the code that it rewrote, if they are known
+    std::vector<std::string> print_after;   // the passes whose results go into `Decompiled::trace`
+    bool checks_passes = false;             // throws BrokenInvariant, as debug and fuzzing builds always do
 };
 
 // A function, class or module whose body could not be decompiled. It is printed as a body that raises.
@@ -36,6 +38,7 @@ struct Temporary {
     std::string name;
     std::uint32_t offset = 0;
     std::uint32_t depth = 0;
+    std::int32_t item = -1;  // if the value is that item of the sequence in the slot
 };
 
 struct Decompiled {
@@ -47,6 +50,7 @@ struct Decompiled {
 };
 
 // A function's code gives one `def`, a class body's a `class`, and a module's a module.
+// A frame that Dynamo rewrote is folded, as far as that can be without its live objects.
 // Faults in the input are reported in `failures`, not thrown.
 Decompiled decompile(const Code& code, const Options& options = {});
 

@@ -80,6 +80,9 @@ class LineReader {
         return line_;
     }
 
+    // Whether the position last asked for has columns as well as a line.
+    [[nodiscard]] bool is_at_columns() const { return is_at_columns_; }
+
   private:
     std::uint8_t byte() { return at_ < bytes_.size() ? bytes_[at_++] : 0; }
 
@@ -95,23 +98,33 @@ class LineReader {
         const std::uint8_t head = byte();
         const int form = (head >> 3) & 15;
         end_ += (head & 7) + 1;
+        is_at_columns_ = form < 13;
         if (form < 13) {  // One byte of columns; or two, on this line or one of the next two.
             running_ += std::max(form - 10, 0);
             at_ += form < 10 ? 1 : 2;
             return true;
         }
         if (form != 15) running_ += signed_varint();
+        if (form == 14) {  // The last line, then the first column plus one, or zero for none.
+            varint();
+            is_at_columns_ = varint() != 0;
+        }
         while (at_ < bytes_.size() && bytes_[at_] < 128) ++at_;  // Only an entry's head has the top bit.
         return form != 15;
     }
 
-    std::int64_t signed_varint() {
+    std::int64_t varint() {
         std::int64_t value = 0;
         for (int shift = 0; shift < 36; shift += 6) {
             const std::uint8_t part = byte();
             value |= std::int64_t{part & 63} << shift;
             if ((part & 64) == 0) break;
         }
+        return value;
+    }
+
+    std::int64_t signed_varint() {
+        const std::int64_t value = varint();
         return (value & 1) != 0 ? -(value >> 1) : value >> 1;
     }
 
@@ -121,6 +134,7 @@ class LineReader {
     std::int64_t running_;
     std::int32_t line_ = kNoLine;
     bool has_columns_;
+    bool is_at_columns_ = false;
 };
 
 struct ExceptionRange {

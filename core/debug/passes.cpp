@@ -12,6 +12,8 @@ namespace {
 constexpr std::string_view kPassNames[] = {
     "lower", "merge-copies", "fold-finally", "merge-cleanups", "find-patterns", "collapse",
     "structure", "dispatch", "polish", "tidy", "restore-annotations", "declare",
+    "drop-bookkeeping", "propagate-values", "inline-calls", "unpack-results", "respell", "add-comments",
+    "choose-names",
 };
 // clang-format on
 
@@ -26,14 +28,14 @@ std::string title(const Code& code) {
 }
 
 template <class Form>
-void inspect(Unit& unit, std::string_view pass, const Form& form) {
-    const Options& options = unit.job.options;
+void inspect(Job& job, const Code& code, std::string_view pass, const Form& form) {
+    const Options& options = job.options;
     if (!kAlwaysChecks && !options.checks_passes && options.print_after.empty()) return;
     if (std::ranges::find(kPassNames, pass) == std::end(kPassNames))
         throw BrokenInvariant("pass_names() lacks " + std::string(pass));
-    const auto heading = [&] { return title(unit.code) + " after " + std::string(pass); };
+    const auto heading = [&] { return title(code) + " after " + std::string(pass); };
     if (std::ranges::find(options.print_after, pass) != options.print_after.end())
-        unit.job.result.trace += heading() + '\n' + ir_text(form);
+        job.result.trace += heading() + '\n' + ir_text(form);
     if (const std::optional<std::string> fault = find_fault(form))
         throw BrokenInvariant(heading() + ": " + *fault + '\n' + ir_text(form));
 }
@@ -42,9 +44,13 @@ void inspect(Unit& unit, std::string_view pass, const Form& form) {
 
 std::span<const std::string_view> pass_names() { return kPassNames; }
 
-void after_pass(Unit& unit, std::string_view pass, const Graph& graph) { inspect(unit, pass, graph); }
+void after_pass(Unit& unit, std::string_view pass, const Graph& graph) {
+    inspect(unit.job, unit.code, pass, graph);
+}
 
-void after_pass(Unit& unit, std::string_view pass, Block body) { inspect(unit, pass, body); }
+void after_pass(Unit& unit, std::string_view pass, Block body) { inspect(unit.job, unit.code, pass, body); }
+
+void after_pass(Job& job, std::string_view pass, Block body) { inspect(job, job.root, pass, body); }
 
 void trace_misfit(Job& job, const Code& code, std::string_view reason) {
     if (!job.options.print_after.empty())

@@ -26,6 +26,7 @@ std::span<const std::string_view> pass_names();
 // Call one of these after each pass, with a name from pass_names().
 void after_pass(Unit& unit, std::string_view pass, const Graph& graph);
 void after_pass(Unit& unit, std::string_view pass, Block body);
+void after_pass(Job& job, std::string_view pass, Block body);  // on the outermost code
 
 // Says in the trace why a tier gave up on this code, if any pass is being printed.
 void trace_misfit(Job& job, const Code& code, std::string_view reason);

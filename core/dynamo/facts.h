@@ -15,6 +15,7 @@ namespace dynascope {
 //     args, __import_torch    a parameter, cell or global, by its real name
 //     __co_consts[8]          a constant that has no literal, by its index in the frame's table
 //     __builtins__['slice']   a builtin that an instruction stands for, as BUILD_SLICE does
+//     __import__('types')     the module of the function type, which MAKE_FUNCTION stands for
 //     P.name  P[3]  P['key']  an attribute or item of P. A key has no quote or backslash in it
 //     type(P)                 its class
 //     new(P)                  an object that the frame makes with `B.__new__(P, ...)`
@@ -30,8 +31,8 @@ enum class StoreForm : std::uint8_t {
 struct Facts {
     // Values that are never rebound, and the source of an expression that gives the same value without any
     // effect: a dotted name, or a call with literal arguments. `__import_torch` is `torch`, and
-    // `__co_consts[8]` is `torch.device("cpu")`. The source's first name is a builtin, one of `imports`, or
-    // the short name of a global that Dynamo made.
+    // `__co_consts[8]` is `torch.device("cpu")`. The source's first name is a builtin, one of `imports`, a
+    // global of the user's, or the short name of one that Dynamo made.
     ByPath<std::string> spellings;
 
     // Names that `spellings` use, each with the statement that binds it. None is a variable of the frame, or

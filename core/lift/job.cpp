@@ -4,19 +4,6 @@
 namespace dynascope {
 namespace {
 
-bool is_rewritten_frame(const Code& code) {
-    if (!code.has(code_flag::kOptimized)) return false;
-    const auto is_resumed = [](const Constant* constant) {
-        return constant->code != nullptr && constant->code->name.starts_with("torch_dynamo_resume_in_");
-    };
-    // A person may well call a function `__import_module`, so that prefix alone is no evidence.
-    const auto is_evidence = [](std::string_view name) {
-        return is_generated_global(name) &&
-               (!name.starts_with("__import_") || name.starts_with("__import_torch"));
-    };
-    return std::ranges::any_of(code.names, is_evidence) || std::ranges::any_of(code.constants, is_resumed);
-}
-
 std::size_t total_size(const Code& code, std::unordered_set<const Code*>& seen) {
     std::size_t size = code.instructions.size();
     for (const Constant* constant : code.constants) {
@@ -33,10 +20,23 @@ bool is_generated_global(std::string_view name) {
            name.starts_with("__builtins_dict_") || (name.starts_with("__import_") && name != "__import__");
 }
 
+bool looks_rewritten(const Code& code) {
+    if (!code.has(code_flag::kOptimized)) return false;
+    const auto is_resumed = [](const Constant* constant) {
+        return constant->code != nullptr && constant->code->name.starts_with("torch_dynamo_resume_in_");
+    };
+    // A person may well call a function `__import_module`, so that prefix alone is no evidence.
+    const auto is_evidence = [](std::string_view name) {
+        return is_generated_global(name) &&
+               (!name.starts_with("__import_") || name.starts_with("__import_torch"));
+    };
+    return std::ranges::any_of(code.names, is_evidence) || std::ranges::any_of(code.constants, is_resumed);
+}
+
 Job::Job(const Code& root, const Options& options, bool tests_bodies)
     : root(root),
       options(options),
-      is_rewritten(is_rewritten_frame(root)),
+      is_rewritten(options.is_rewritten || looks_rewritten(root)),
       is_dynamo(is_rewritten || root.name.starts_with("torch_dynamo_resume_in_")),
       tests_bodies(tests_bodies) {}
 

@@ -15,6 +15,9 @@ namespace dynascope {
 // Whether Dynamo made this global. It never rebinds one.
 bool is_generated_global(std::string_view name);
 
+// Whether the code uses such globals as only the frames that Dynamo rewrites do.
+bool looks_rewritten(const Code& code);
+
 // One call of decompile().
 class Job {
   public:
@@ -43,7 +46,8 @@ class Job {
     Arena scratch;  // for what dies with a unit
     Builder build{arena};
     Decompiled result;
-    std::vector<Stmt*> definitions;  // indexed by a Definition's `node`
+    std::vector<Stmt*> definitions;           // indexed by a Definition's `node`
+    std::vector<std::uint32_t> node_offsets;  // of a rewritten frame, indexed by an expression's `node`
     std::unordered_set<std::string_view> declared_globals;
     struct Body {
         Block statements;

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "bytecode/encoding.h"
+#include "bytecode/versions.h"
 #include "stepping/source_map.h"
 
 namespace dynascope {
@@ -17,6 +18,7 @@ using enum Opcode;
 struct Copy {
     std::uint32_t depth = 0;
     std::uint32_t local = 0;
+    std::int32_t item = -1;
 };
 
 // Splits an instruction on two variables, whose four bits each may no longer hold their indices.
@@ -27,7 +29,8 @@ std::pair<Opcode, Opcode> halves(Opcode opcode) {
 
 class Remapper {
   public:
-    Remapper(const Code& code, const Decompiled& source, std::int32_t first_line)
+    Remapper(const Code& code, const Decompiled& source, std::int32_t first_line,
+             std::span<const std::string> imports)
         : code_(&code),
           table_(&opcode_table(code.version)),
           local_count_(
@@ -39,13 +42,14 @@ class Remapper {
             original_[index].line = first_line + static_cast<std::int32_t>(lines[index]) - 1;
         }
         result_.first_line = first_line + static_cast<std::int32_t>(line_of_definition(source)) - 1;
-        if (code.has(code_flag::kOptimized)) plan_copies(source.temporaries);
+        if (code.has(code_flag::kOptimized)) plan_copies(source.temporaries, imports);
     }
 
     Remapped run() && {
         const std::vector<std::optional<std::int32_t>> arriving = lines_arriving();
         std::vector<std::int32_t> starts;  // a jump to an instruction must run the copies before it too
         for (std::size_t index = 0; index < original_.size(); ++index) {
+            if (index == prologue_ && !imports_.empty()) emit_imports(original_[index]);
             starts.push_back(static_cast<std::int32_t>(out_.size()));
             if (const auto found = copies_.find(index); found != copies_.end()) {
                 // On the line that assigns it, a temporary is there by the time a debugger stops at the next.
@@ -93,10 +97,22 @@ class Remapper {
         return code_->version > 10 && original_[index].opcode == loads_method && index + 1 < original_.size();
     }
 
-    void plan_copies(std::span<const Temporary> temporaries) {
+    void plan_copies(std::span<const Temporary> temporaries, std::span<const std::string> imports) {
+        // The text gives a value the name of one of the code's own locals only where that is free to hold it.
         std::unordered_map<std::string_view, std::optional<std::uint32_t>> locals;
-        for (const Variable& variable : code_->variables) locals.emplace(variable.name, std::nullopt);
-        const std::size_t prologue = prologue_length(original_);
+        for (std::uint32_t slot = 0; const Variable& variable : code_->variables) {
+            locals.emplace(variable.name,
+                           variable.local && !variable.cell ? std::optional(slot) : std::nullopt);
+            ++slot;
+        }
+        const auto local_named = [&](const std::string& name) {
+            const auto [entry, is_new] = locals.emplace(name, local_count_ + result_.new_locals.size());
+            if (is_new) result_.new_locals.push_back(name);
+            result_.has_copies = true;
+            return entry->second;
+        };
+        for (const std::string& name : imports) imports_.push_back(local_named(name));
+        prologue_ = prologue_length(original_);
         for (const Temporary& temporary : temporaries) {
             std::size_t index = instruction_at(original_, temporary.offset);
             // These belong with their CALL, and leave the stack as it is.
@@ -105,14 +121,13 @@ class Remapper {
                 --index;
             }
             if (original_[index].opcode == NOT_TAKEN && index + 1 < original_.size()) ++index;
-            if (index < prologue || is_tied_to_previous(index)) continue;
+            if (index < prologue_ || is_tied_to_previous(index)) continue;
             if (temporary.depth == 0 && !can_bind_method(index)) continue;
-            const auto [entry, is_new] =
-                locals.emplace(temporary.name, local_count_ + result_.new_locals.size());
-            if (is_new) result_.new_locals.push_back(temporary.name);
-            const std::optional<std::uint32_t> local = entry->second;
+            const std::optional<std::uint32_t> local = local_named(temporary.name);
+            result_.item_count = std::max(result_.item_count, static_cast<std::uint32_t>(temporary.item + 1));
             if (local && temporary.depth == 0) methods_.emplace(index, *local);
-            if (local && temporary.depth > 0) copies_[index].push_back({temporary.depth, *local});
+            if (local && temporary.depth > 0)
+                copies_[index].push_back({temporary.depth, *local, temporary.item});
         }
     }
 
@@ -177,18 +192,39 @@ class Remapper {
         skips_.emplace_back(skip, out_.size());
     }
 
+    void emit_imports(const Instruction& before) {
+        const std::size_t skip = emit_flag_test(before, kNoLine);
+        for (std::size_t index = 0; index < imports_.size(); ++index) {
+            if (!imports_[index]) continue;
+            const auto name = static_cast<std::uint32_t>(code_->names.size() + index);
+            emit(LOAD_CONST, static_cast<std::uint32_t>(code_->constants.size() + 1));
+            emit(LOAD_ATTR, python::load_attr_loads_methods(code_->version) ? name << 1U : name);
+            emit(STORE_FAST, imports_[index].value_or(0));
+        }
+        skips_.emplace_back(skip, out_.size());
+    }
+
+    void emit_store(const Copy& copy) {
+        constexpr std::uint32_t kSubscript = 26;  // as the argument of BINARY_OP
+        if (copy.item >= 0) {
+            emit(LOAD_CONST, static_cast<std::uint32_t>(code_->constants.size() + 2 + copy.item));
+            code_->version >= 14 ? emit(BINARY_OP, kSubscript) : emit(BINARY_SUBSCR);
+        }
+        emit(STORE_FAST, copy.local);
+    }
+
     void emit_copies(std::span<const Copy> copies, const Instruction& before, std::int32_t line) {
         const std::size_t skip = emit_flag_test(before, line);
         for (const Copy& copy : copies) {
             if (code_->version > 10) {
                 emit(COPY, copy.depth);
-                emit(STORE_FAST, copy.local);
+                emit_store(copy);
                 continue;
             }
             // 3.10 can only copy the top, so the slots turn full circle.
             for (std::uint32_t turn = 1; turn < copy.depth; ++turn) emit(ROT_N, copy.depth);
             emit(DUP_TOP);
-            emit(STORE_FAST, copy.local);
+            emit_store(copy);
             if (copy.depth > 1) emit(ROT_N, copy.depth);
         }
         skips_.emplace_back(skip, out_.size());
@@ -196,7 +232,7 @@ class Remapper {
 
     void emit_original(Instruction instruction) {
         const Operand operand = (*table_)[instruction.opcode].operand;
-        if (!result_.new_locals.empty()) {
+        if (result_.has_copies) {
             // A borrowed reference must not be stored: it could outlive the local that lends it.
             if (instruction.opcode == LOAD_FAST_BORROW) instruction.opcode = LOAD_FAST;
             if (instruction.opcode == LOAD_FAST_BORROW_LOAD_FAST_BORROW)
@@ -227,8 +263,10 @@ class Remapper {
     const OpcodeTable* table_;
     std::uint32_t local_count_;
     ArenaVector<Instruction> original_;
-    std::map<std::size_t, std::vector<Copy>> copies_;  // by the instruction that they precede
-    std::map<std::size_t, std::uint32_t> methods_;     // the local for each method load
+    std::map<std::size_t, std::vector<Copy>> copies_;    // by the instruction that they precede
+    std::map<std::size_t, std::uint32_t> methods_;       // the local for each method load
+    std::vector<std::optional<std::uint32_t>> imports_;  // the local for each
+    std::size_t prologue_ = 0;
     Instruction model_;
     std::vector<Instruction> out_;
     std::vector<std::pair<std::size_t, std::size_t>> skips_;  // our own jumps and their targets, in `out_`
@@ -237,8 +275,9 @@ class Remapper {
 
 }  // namespace
 
-Remapped remap(const Code& code, const Decompiled& source, std::int32_t first_line) {
-    return Remapper(code, source, first_line).run();
+Remapped remap(const Code& code, const Decompiled& source, std::int32_t first_line,
+               std::span<const std::string> imports) {
+    return Remapper(code, source, first_line, imports).run();
 }
 
 }  // namespace dynascope

@@ -90,6 +90,12 @@ Block structure(Unit& unit, const Graph& graph) {
     }
 }
 
+// Folding tells Dynamo's operations from the user's by where their instructions are.
+void keep_node_offsets(Job& job, const Graph& graph) {
+    job.node_offsets.clear();
+    for (NodeId id = 0; id < graph.size(); ++id) job.node_offsets.push_back(graph.offset(id));
+}
+
 // `misfit` says why the exact tier gave up, if it has.
 Block lift_body(Unit& unit, Tier tier, const std::string& misfit) {
     const Graph graph = prepare(unit, tier);
@@ -99,6 +105,7 @@ Block lift_body(Unit& unit, Tier tier, const std::string& misfit) {
     after_pass(unit, "polish", body);
     tidy_temporaries(unit, body, tier != Tier::Structured);
     after_pass(unit, "tidy", body);
+    if (unit.job.is_rewritten && unit.parent == nullptr) keep_node_offsets(unit.job, graph);
     body = without_prologue(unit, body);
     Expr* docstring = take_docstring(unit, body);
     restore_annotations(unit, graph, body);

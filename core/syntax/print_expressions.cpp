@@ -99,8 +99,12 @@ void Writer::named(const Expr& expr) {
 }
 
 // In a place that takes a bare tuple.
-void Writer::listed(const Expr& expr) {
+void Writer::listed(const Expr& expr, std::size_t room) {
     if (expr.kind == ExprKind::Tuple && expr.items.size() > 1) {
+        if (wraps()) {
+            if (!fits(room, [&] { listed(expr); })) broken('(', expr.items, ')');
+            return;
+        }
         return separated(expr.items, ", ", [this](const Expr& each) { expression(each); });
     }
     if (is_constant(expr, ConstantKind::Tuple) && expr.constant->items.size() > 1) {
@@ -263,6 +267,7 @@ void Writer::slice_call(const Expr& expr) {
 }
 
 void Writer::display(char open, Exprs items, char close, bool last_comma) {
+    if (wraps() && !items.empty()) return wrapped_display(open, items, close, last_comma);
     out_.open(open);
     separated(items, ", ", [this](const Expr& each) { named(each); });
     if (last_comma) out_.put(',');

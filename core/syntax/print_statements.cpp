@@ -6,7 +6,6 @@
 namespace dynascope {
 namespace {
 
-constexpr std::size_t kIndentWidth = 4;
 constexpr std::size_t kDeepestIndent = 99;  // the tokenizer's limit, beside the outermost level
 
 bool is_definition(const Stmt& stmt) {
@@ -27,8 +26,8 @@ std::string_view without_leading(std::string_view text, char byte) {
 
 }  // namespace
 
-Printed print(Block module, Version version, const MayBeBare& may_be_bare) {
-    return Writer(version, may_be_bare).run(module);
+Printed print(Block module, Version version, const MayBeBare& may_be_bare, std::size_t width) {
+    return Writer(version, may_be_bare, width).run(module);
 }
 
 Printed Writer::run(Block module) {
@@ -172,7 +171,9 @@ void Writer::simple_statement(const Stmt& stmt) {
 void Writer::assignment(const Stmt& stmt) {
     const Expr& first = item(stmt.items, 0);
     if (stmt.kind == StmtKind::Assign) {
-        separated(items_from(stmt.items, 1), " = ", [this](const Expr& target) { listed(target); });
+        constexpr std::size_t kRoomForValue = 24;
+        separated(items_from(stmt.items, 1), " = ",
+                  [this](const Expr& target) { listed(target, kRoomForValue); });
         out_.put(" = ");
         return assigned(first);
     }
@@ -292,7 +293,9 @@ void Writer::definition(const Stmt& stmt) {
         identifier(stmt.text);
         type_parameters(stmt.type_parameters);
         out_.open('(');
+        const std::size_t start = out_.size();
         parameters(items_from(stmt.items, 1));
+        wrap_parameters(start);
         out_.close(')');
         prefixed(" -> ", optional_item(stmt.items, 0));
         return suite(stmt.body, Suite::Definition);

@@ -26,7 +26,8 @@ struct Printed {
 using MayBeBare = std::function<bool(std::string_view name)>;
 
 // The text parses on `version`. Throws BytecodeError for a tree that has no such text.
-Printed print(Block module, Version version, const MayBeBare& may_be_bare);
+// With a `width`, a statement that would be wider takes several lines.
+Printed print(Block module, Version version, const MayBeBare& may_be_bare, std::size_t width = 0);
 
 // Whether some expression without side effects has exactly this value.
 bool has_literal(const Constant& constant);

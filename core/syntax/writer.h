@@ -49,10 +49,13 @@ inline Exprs items_from(Exprs items, std::size_t first) {
 
 class Writer {
   public:
-    Writer(Version version, const MayBeBare& may_be_bare) : version_(version), may_be_bare_(may_be_bare) {}
+    Writer(Version version, const MayBeBare& may_be_bare, std::size_t width)
+        : version_(version), may_be_bare_(may_be_bare), width_(width) {}
     Printed run(Block module);
 
   private:
+    static constexpr std::size_t kIndentWidth = 4;
+
     enum class Suite : std::uint8_t { Plain, Definition };
 
     // The class whose private names the compiler mangles here. In the header of a generic class it
@@ -96,7 +99,7 @@ class Writer {
     void parenthesized(const Expr& expr);
     void unparenthesized(const Expr& expr);
     void named(const Expr& expr);
-    void listed(const Expr& expr);
+    void listed(const Expr& expr, std::size_t room = 0);
     void assigned(const Expr& expr);
     void prefixed(std::string_view prefix, const Expr* expr, Precedence least = Precedence::Test);
     void chain(const Expr& last);
@@ -109,6 +112,15 @@ class Writer {
     void comprehension(char open, const Expr& expr, char close);
     void comparison(const Expr& expr);
     void parameters(Exprs items);
+
+    // print_wrapped.cpp
+    [[nodiscard]] bool wraps() const { return width_ != 0 && enclosing_.depth == 0; }
+    [[nodiscard]] std::size_t column() const;
+    bool fits(std::size_t room, const std::function<void()>& write);
+    void continue_line();
+    void broken(char open, Exprs items, char close);
+    void wrapped_display(char open, Exprs items, char close, bool last_comma);
+    void wrap_parameters(std::size_t start);
 
     // print_patterns.cpp
     void pattern(const Expr& expr, Precedence least = Precedence::Bare);
@@ -160,6 +172,7 @@ class Writer {
 
     Version version_;
     const MayBeBare& may_be_bare_;
+    std::size_t width_;
     Output out_;
     std::vector<LineMark> marks_;
     std::size_t counted_ = 0;  // bytes whose line breaks are in `line_`

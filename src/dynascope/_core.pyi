@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from enum import Enum
 from types import CodeType
 from typing import final
 
@@ -25,6 +26,8 @@ class Decompiled:
     @property
     def utf8(self) -> bytes: ...
     @property
+    def trace(self) -> str: ...
+    @property
     def failures(self) -> list[tuple[str, int, str]]: ...
 
 @final
@@ -39,6 +42,55 @@ class Remapped:
     def first_line(self) -> int: ...
     @property
     def new_locals(self) -> list[str]: ...
+    @property
+    def has_copies(self) -> bool: ...
+    @property
+    def item_count(self) -> int: ...
+
+class StoreForm(Enum):
+    ATTRIBUTE = 0
+    DICT_ITEM = 1
+
+@final
+class Resume:
+    def __init__(self, parameters: Sequence[str], comment: str) -> None: ...
+
+@final
+class Facts:
+    spellings: dict[str, str]
+    imports: dict[str, str]
+    members: dict[str, str]
+    stores: dict[str, StoreForm]
+    results: dict[str, list[str]]
+    resumes: dict[str, Resume]
+    break_comment: str
+
+@final
+class Folded:
+    @property
+    def source(self) -> Decompiled: ...
+    @property
+    def imports(self) -> list[str]: ...
+
+@final
+class RewrittenFrame:
+    def __init__(
+        self,
+        code: Code,
+        name: str = "",
+        renamed_globals: Sequence[tuple[str, str]] = (),
+        users_locals: Sequence[str] = (),
+        print_after: Sequence[str] = (),
+    ) -> None: ...
+    @property
+    def literal(self) -> Decompiled: ...
+    @property
+    def paths(self) -> list[tuple[str, int, str, str | int]]: ...
+    @property
+    def helper_stores(self) -> list[tuple[int, int, bool]]: ...
+    @property
+    def users_offset(self) -> int | None: ...
+    def fold(self, facts: Facts) -> Folded | None: ...
 
 def version_of_magic(magic: bytes) -> int: ...
 def read_pyc(data: bytes) -> Code: ...
@@ -57,7 +109,8 @@ def prove(
     original: Code, text: Code, facts: Facts | None, spellings: dict[str, Code]
 ) -> tuple[int, str] | None: ...
 def source_map(code: Code, source: Decompiled) -> list[tuple[int, int]]: ...
-def remap(code: Code, source: Decompiled, first_line: int) -> Remapped: ...
+def remap(code: Code, source: Decompiled, first_line: int, imports: Sequence[str] = ()) -> Remapped: ...
+def find_resumption(code: Code) -> tuple[int, str]: ...
 def call_hooked(begin: Callable[..., object], /, *args: object, **kwargs: object) -> object: ...
 
 LARGEST_RECORD: int

@@ -26,7 +26,7 @@ FIRST_LINE = 300  # Far enough for a line table to need its long forms.
 
 
 def mapped(code):
-    return source_maps.map_onto_file(code, "mapped.py", FIRST_LINE)
+    return source_maps.render(code).map_onto_file("mapped.py", FIRST_LINE)
 
 
 def steps(function, *args):
@@ -200,7 +200,7 @@ def test_every_name_in_dynamos_frames_can_be_printed(torch):
     def hook(original, code):
         filename = f"mapped_{len(texts)}.py"
         texts[filename] = source_maps.render(code).text.splitlines()
-        return source_maps.map_onto_file(code, filename, 1)
+        return source_maps.render(code).map_onto_file(filename, 1)
 
     @torch.compiler.disable
     def stop(frame, event, value):

@@ -167,6 +167,9 @@ class CodeTransformed(Event[Written]):
     bytecode: list[Instruction] = field(default_factory=list)
     original_bytecode: list[Instruction] = field(default_factory=list)
     steppable: bool = False
+    verdict: str = ""
+    standing: str = ""  # The verdict, as a sentence for the header.
+    literal: str = ""
 
 
 @dataclass

@@ -48,7 +48,7 @@ def begin_compilation(draft: Draft, event: events.CompilationBegan) -> Compilati
 
 def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> events.Written:
     compilation = draft.changing(draft.compilations[event.compilation])
-    opening = _header(draft.functions[compilation.function], compilation, event.steppable)
+    opening = _header(draft.functions[compilation.function], compilation, event)
     file = draft.write(
         f"{event.name}.py",
         opening + event.text,
@@ -60,6 +60,8 @@ def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> event
     compilation.transformed = TransformedCode(
         file.path,
         event.error,
+        verdict=event.verdict,
+        literal=event.literal,
         links=[replace(link, line=link.line + shift) for link in event.links],
         original_bytecode=event.original_bytecode,
         bytecode=[Instruction(i.offset, i.text, i.line and i.line + shift) for i in event.bytecode],
@@ -68,20 +70,20 @@ def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> event
     return events.Written(file.path, shift)
 
 
-def _header(function: Function, compilation: Compilation, steppable: bool) -> str:
+def _header(function: Function, compilation: Compilation, event: events.CodeTransformed) -> str:
     what = f"What Dynamo runs in place of {function.name}"
     if function.name.startswith(RESUME_PREFIX):
         what += ", which carries on after a graph break"
     breakpoints = "yes, on every backend. What runs is Dynamo's own bytecode, mapped onto these lines."
     if compilation.before_capture:
         breakpoints = "none; it was compiled before the capture. Call torch.compiler.reset() first."
-    elif not steppable:
+    elif not event.steppable:
         breakpoints = "none; no running code points at this file."
     start = function.location
     lines = (
         [Location(start.file, line) for line in range(start.line, function.last_line + 1)] if start else []
     )
-    return header(f"{what}, decompiled (compilation {compilation.id}).", lines, breakpoints)
+    return header(f"{what}, decompiled (compilation {compilation.id}). {event.standing}", lines, breakpoints)
 
 
 def add_entry(draft: Draft, event: events.EntryMade) -> None:

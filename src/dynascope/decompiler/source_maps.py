@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from dynascope import _core
 from dynascope.decompiler.api import read_code, require_whole
@@ -14,15 +16,10 @@ from dynascope.decompiler.mapped import remember
 from dynascope.decompiler.recompile import recompile
 
 
-class Source(NamedTuple):
-    text: str
-    lines: list[tuple[int, int]]  # each instruction's offset and line, from 1
+class _Constant(bytearray):
+    """What mapped code has among its constants for a debugger's sake, so it must behave like one.
 
-
-class _Flag(bytearray):
-    """True while it is not empty. It sits among a code object's constants, so it must behave like one.
-
-    Testing it runs no Python code, it hashes, and marshal and pickle store it as plain bytes.
+    Using it runs no Python code, it hashes, and marshal and pickle store it as plain bytes.
     """
 
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -31,10 +28,10 @@ class _Flag(bytearray):
         return bytes, ()
 
     def __repr__(self) -> str:
-        return "<whether dynascope.debug() is active>"
+        return "<for dynascope.debug()>"
 
 
-_KEEP_TEMPORARIES = _Flag()
+_KEEP_TEMPORARIES = _Constant()  # True while it is not empty.
 
 
 @contextmanager
@@ -50,52 +47,60 @@ def keeping_temporaries() -> Iterator[None]:
         _KEEP_TEMPORARIES.pop()
 
 
-def _decompile(
-    code: CodeType, name: str | None, rename: Mapping[str, str] | None
-) -> tuple[_core.Code, _core.Decompiled]:
-    native = read_code(code)
-    renamed = list(rename.items()) if rename else []
-    return native, require_whole(_core.decompile(native, name or "", renamed_globals=renamed))
+@dataclass
+class Source:
+    """The text of a code object, as one `def`."""
+
+    code: CodeType
+    native: _core.Code
+    decompiled: _core.Decompiled
+    imported: Mapping[str, object] = field(default_factory=dict)  # Names that it shows and the globals lack.
+
+    @cached_property
+    def text(self) -> str:
+        return self.decompiled.text
+
+    @cached_property
+    def lines(self) -> list[tuple[int, int]]:
+        """Each instruction's offset and line, from 1."""
+        return _core.source_map(self.native, self.decompiled)
+
+    def map_onto_file(self, filename: str, first_line: int) -> CodeType:
+        """The same instructions, with their lines in a file that holds the text from `first_line` on."""
+        code, imported = self.code, self.imported
+        remapped = _core.remap(self.native, self.decompiled, first_line, list(imported))
+        changes: dict[str, Any] = {
+            "co_filename": filename,
+            "co_firstlineno": remapped.first_line,
+            "co_linetable": remapped.line_table,
+            "co_code": remapped.instructions,
+        }
+        if sys.version_info >= (3, 11):
+            changes["co_exceptiontable"] = remapped.exception_table
+        if remapped.has_copies:
+            holder, new_locals = _Constant(), remapped.new_locals
+            vars(holder).update(imported)
+            changes["co_varnames"] = (*code.co_varnames, *new_locals)
+            changes["co_nlocals"] = code.co_nlocals + len(new_locals)
+            changes["co_names"] = (*code.co_names, *imported)
+            changes["co_consts"] = (*code.co_consts, _KEEP_TEMPORARIES, holder, *range(remapped.item_count))
+            changes["co_stacksize"] = code.co_stacksize + 2
+        mapped = code.replace(**changes)
+        remember(mapped, code)
+        return mapped
 
 
-def render(code: CodeType, *, name: str | None = None, rename: Mapping[str, str] | None = None) -> Source:
-    """One `def`, called `name`, in which each global in `rename` has its other spelling."""
-    native, source = _decompile(code, name, rename)
-    return Source(source.text, _core.source_map(native, source))
-
-
-def map_onto_file(
-    code: CodeType,
-    filename: str,
-    first_line: int,
-    *,
-    name: str | None = None,
-    rename: Mapping[str, str] | None = None,
-) -> CodeType:
-    """The same instructions, with their lines in a file that holds `render`'s text from `first_line` on."""
-    remapped = _core.remap(*_decompile(code, name, rename), first_line)
-    changes: dict[str, Any] = {
-        "co_filename": filename,
-        "co_firstlineno": remapped.first_line,
-        "co_linetable": remapped.line_table,
-        "co_code": remapped.instructions,
-    }
-    if sys.version_info >= (3, 11):
-        changes["co_exceptiontable"] = remapped.exception_table
-    if new_locals := remapped.new_locals:
-        changes["co_varnames"] = (*code.co_varnames, *new_locals)
-        changes["co_nlocals"] = code.co_nlocals + len(new_locals)
-        changes["co_consts"] = (*code.co_consts, _KEEP_TEMPORARIES)
-        changes["co_stacksize"] = code.co_stacksize + 1
-    mapped = code.replace(**changes)
-    remember(mapped, code)
-    return mapped
+def render(code: CodeType, *, name: str = "", rename: Mapping[str, str] | None = None) -> Source:
+    """A `def` called `name`, in which each global in `rename` has its other spelling."""
+    native, renamed = read_code(code), list(rename.items()) if rename else []
+    return Source(code, native, require_whole(_core.decompile(native, name, renamed_globals=renamed)))
 
 
 def compile_back(code: CodeType) -> CodeType:
     """The code that the decompiled text compiles to. It is for reading, never for running in its place."""
-    native, source = _decompile(code, None, None)
-    return recompile(source.utf8, native.name, native.flags, native.free_variables)
+    source = render(code)
+    native = source.native
+    return recompile(source.decompiled.utf8, native.name, native.flags, native.free_variables)
 
 
 def listing(code: CodeType) -> list[tuple[int, str]]:

@@ -98,6 +98,12 @@ class TransformedCode:
 
     file: DumpPath = ""
     error: str = ""  # Why it could not be decompiled, if so.
+    verdict: str = (
+        ""  # On its readable text: "proven", or "not proven: " and why the file has the literal one.
+    )
+    literal: str = field(
+        default="", metadata=BULK
+    )  # One statement for each step, unless the file holds that.
     links: list[LineLink] = field(default_factory=list, metadata=BULK)
     original_bytecode: list[Instruction] = field(default_factory=list, metadata=BULK)
     bytecode: list[Instruction] = field(default_factory=list, metadata=BULK)

@@ -90,5 +90,7 @@ class FrameRead:
         ]
         if not codes:
             yield f"{self.module} has no function {self.function}"
-        elif not any({*self.variables} <= {*code.co_varnames, *code.co_cellvars} for code in codes):
+        elif not any(
+            {*self.variables} <= {*code.co_varnames, *code.co_cellvars, *code.co_freevars} for code in codes
+        ):
             yield f"{self.function} in {self.module} lacks one of the locals {', '.join(self.variables)}"

@@ -52,6 +52,9 @@ FULLGRAPH_COUNT = Hook(
 COMPILING_FRAME = FrameRead(
     _CONVERT, "_compile", "has the arguments of the frame being compiled", ("locals",)
 )
+HOOKS_CALLER = FrameRead(
+    _CONVERT, "_compile_inner", "has what a frame's readable text rests on", ("code", "output")
+)
 COMPILED_CALL = FrameRead("torch._dynamo.eval_frame", "compile_wrapper", "is where a compiled call begins")
 NAMING_GRAPH = FrameRead(
     "torch._dynamo.output_graph", "compile_and_call_fx_graph", "has the graph's name", ("name",)

@@ -8,7 +8,8 @@ from typing import Any
 
 from torch._dynamo import convert_frame
 
-from dynascope.decompiler import decompile
+from dynascope.capture.dynamo.facts import current_tracing
+from dynascope.capture.dynamo.rendering import render_frame
 from dynascope.text.signals import raise_if_signalled
 from dynascope.torch_internals import hooks
 
@@ -34,9 +35,9 @@ def _log_source(original: CodeType, transformed: CodeType) -> None:
     log = convert_frame.bytecode_log
     if log.isEnabledFor(logging.DEBUG):
         try:
-            source = decompile(transformed)
+            shown = render_frame(original, transformed, current_tracing(original).scope)
         except Exception as error:  # Anything raised here would fail the user's compile.
             raise_if_signalled(error)
             log.debug("dynascope could not decompile this bytecode: %s", error)
         else:
-            log.debug("possible source code:\n%s", source)
+            log.debug("possible source code:\n# %s\n%s%s", shown.standing, shown.imports, shown.source.text)

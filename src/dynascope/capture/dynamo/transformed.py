@@ -6,7 +6,7 @@ import dis
 import re
 import textwrap
 import weakref
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
@@ -15,21 +15,14 @@ from dynascope.builder.headers import as_comment, comment
 from dynascope.capture.debugger.stepping import line_table
 from dynascope.capture.debugger.warning_lines import keep_warnings_at
 from dynascope.capture.dynamo.pickles import write_bytecode
+from dynascope.capture.dynamo.rendering import render_frame
+from dynascope.capture.dynamo.resumes import resume_functions
 from dynascope.capture.observer import Frame, Observer
 from dynascope.capture.session import Session
 from dynascope.decompiler import DecompilationError, source_maps
 from dynascope.recording.model import Instruction, LineLink
-from dynascope.text.names import GRAPH_PREFIX, RESUME_PREFIX, identifier
-from dynascope.text.signals import tolerating
+from dynascope.text.names import GRAPH_PREFIX, identifier
 from dynascope.text.syntax import nested_codes, try_compile
-
-
-@dataclass
-class _Rendered:
-    text: str
-    offset: int = 0  # How many lines come before the `def`.
-    lines: dict[int, int] = field(default_factory=dict)  # Each instruction's line, counted from the `def`.
-    error: str = ""
 
 
 class TransformedFiles(Observer):
@@ -42,26 +35,30 @@ def record_frame(session: Session, frame: Frame) -> None:
     name = session.numbered(f"__transformed_code_{{}}_for_{identifier(frame.original.co_name)}")
     rename = _short_names(session, code)
     resumes = _record_resumes(session, frame)
-    rendered = _render(session, code, name, rename)
-    lines = {offset: rendered.offset + line for offset, line in rendered.lines.items()}
-    event = events.CodeTransformed(
-        frame.compilation.id,
-        name,
-        rendered.text,
-        rendered.error,
-        links=_links(session, frame, rendered.text.split("\n"), lines, resumes),
-        bytecode=_listing(session, code, lines),
-        original_bytecode=_listing(session, frame.original, line_table(frame.original)),
-        steppable=frame.runs_later and session.takes_breakpoints and not rendered.error,
-    )
+    event = events.CodeTransformed(frame.compilation.id, name, "")
+    event.original_bytecode = _listing(session, frame.original, line_table(frame.original))
+    try:
+        shown = render_frame(frame.original, code, frame.globals, name, rename, session.writer.secrets.mask)
+    except DecompilationError as error:
+        event.text, event.error = _stand_in(session, code, name, error), str(error)
+        event.bytecode = _listing(session, code, {})
+    else:
+        event.text = shown.imports + _compilable(code, shown.source.text)
+        before = event.text.count("\n") - shown.source.text.count("\n")
+        lines = {offset: before + line for offset, line in shown.source.lines}
+        event.verdict, event.standing, event.literal = shown.verdict, shown.standing, shown.literal
+        event.links = _links(session, frame, event.text.split("\n"), lines, resumes)
+        event.bytecode = _listing(session, code, lines)
+        event.steppable = frame.runs_later and session.takes_breakpoints
     file = session.emit(event)
     if session.options.log_bytecode:
         write_bytecode(session, frame, file.path)
     if not event.steppable:
         return
-    path, first_line = str(session.path_for_debugger(file.path)), file.header_lines + rendered.offset + 1
     try:
-        mapped = source_maps.map_onto_file(code, path, first_line, name=name, rename=rename)
+        mapped = shown.source.map_onto_file(
+            str(session.path_for_debugger(file.path)), file.header_lines + before + 1
+        )
     except BaseException:
         session.emit(replace(event, steppable=False))
         raise
@@ -74,7 +71,9 @@ def _keep_warnings(code: CodeType, mapped: CodeType, lines: dict[int, int]) -> N
     reference = weakref.ref(mapped)
 
     def users_lines() -> dict[int, int]:
-        by_line = {lines[offset]: line for offset, line in line_table(code).items() if offset in lines}
+        # Dynamo's own instructions are all on the first line. An instruction on any other is the user's.
+        ranked = sorted(line_table(code).items(), key=lambda entry: entry[1] != code.co_firstlineno)
+        by_line = {lines[offset]: line for offset, line in ranked if offset in lines}
         return {at: by_line[line] for at, line in line_table(reference() or code).items() if line in by_line}
 
     keep_warnings_at(mapped, code.co_filename, users_lines)
@@ -85,50 +84,40 @@ def _short_names(session: Session, code: CodeType) -> dict[str, str]:
     return {name: short for name in names if (short := session.shorten(name)) != name}
 
 
-def _render(session: Session, code: CodeType, name: str, rename: dict[str, str]) -> _Rendered:
-    try:
-        source = source_maps.render(code, name=name, rename=rename)
-    except DecompilationError as error:
-        session.fault(f"decompiling {code.co_name}", error)
-        listing = "\n".join(f"{each.offset:4} {each.text}" for each in _listing(session, code, {}))
-        text = comment(f"This could not be decompiled ({error}). Its bytecode:") + as_comment(listing)
-        return _Rendered(
-            text + f"def {name}(*args, **kwargs):\n    raise NotImplementedError\n", error=str(error)
-        )
-    text = source.text.rstrip("\n") + "\n"
-    if code.co_freevars and try_compile(text) is None:
-        # `nonlocal` compiles only inside a function that has those variables.
-        cells = ", ".join(cell for cell in code.co_freevars if cell.isidentifier())
-        return _Rendered(f"def __closure({cells}):\n{textwrap.indent(text, '    ')}", 1, dict(source.lines))
-    return _Rendered(text, 0, dict(source.lines))
+def _stand_in(session: Session, code: CodeType, name: str, error: DecompilationError) -> str:
+    session.fault(f"decompiling {code.co_name}", error)
+    listing = "\n".join(f"{each.offset:4} {each.text}" for each in _listing(session, code, {}))
+    text = comment(f"This could not be decompiled ({error}). Its bytecode:") + as_comment(listing)
+    return text + f"def {name}(*args, **kwargs):\n    raise NotImplementedError\n"
+
+
+def _compilable(code: CodeType, text: str) -> str:
+    """`nonlocal` compiles only inside a function that has those variables."""
+    if not code.co_freevars or "nonlocal " not in text or try_compile(text):
+        return text
+    cells = ", ".join(cell for cell in code.co_freevars if cell.isidentifier())
+    return f"def __closure({cells}):\n{textwrap.indent(text, '    ')}"
 
 
 def _record_resumes(session: Session, frame: Frame) -> dict[str, str]:
     """Register the resume functions that the frame can call. Returns their ids by the names it shows."""
-    code = frame.code
-    values = [(name, frame.globals.get(name)) for name in code.co_names if name.startswith("__resume_at")]
-    values += [(c.co_name, c) for c in code.co_consts if isinstance(c, CodeType)]
     resumes = {}
-    for name, value in values:
-        for resume in _resume_codes(value):
-            function, shown = session.function_for(resume), session.shorten(name)
-            resumes[shown] = function.id
-            source = ""
-            if not function.resume_of:
-                source = _render(
-                    session, resume, identifier(resume.co_name), _short_names(session, resume)
-                ).text
-            session.emit(events.ResumeFound(frame.compilation.id, function.id, shown, source))
+    for name, resume in resume_functions(frame.code, frame.globals):
+        function, shown = session.function_for(resume), session.shorten(name)
+        resumes[shown] = function.id
+        source = "" if function.resume_of else _resume_source(session, resume)
+        session.emit(events.ResumeFound(frame.compilation.id, function.id, shown, source))
     return resumes
 
 
-def _resume_codes(value: Any) -> list[CodeType]:
-    """A global holds a resume function, its code, or a helper that makes it from its code and cells."""
-    found = [getattr(value, "__code__", value)]
-    for cell in getattr(value, "__closure__", None) or ():
-        with tolerating(ValueError):
-            found.append(cell.cell_contents)
-    return [c for c in found if isinstance(c, CodeType) and c.co_name.startswith(RESUME_PREFIX)][:1]
+def _resume_source(session: Session, resume: CodeType) -> str:
+    name = identifier(resume.co_name)
+    try:
+        return _compilable(
+            resume, source_maps.render(resume, name=name, rename=_short_names(session, resume)).text
+        )
+    except DecompilationError as error:
+        return _stand_in(session, resume, name, error)
 
 
 def _listing(session: Session, code: CodeType, lines: dict[int, int]) -> list[Instruction]:
