@@ -9,6 +9,10 @@ import re
 from typing import NamedTuple
 
 from dynascope.recording.model import UNKNOWN_VALUE, GraphBreak, GuardFailure
+from dynascope.text.literals import blanked, substitute
+from dynascope.text.terminal import contrast
+
+_VALUE_WIDTH = 48
 
 
 class BreakCause(NamedTuple):
@@ -154,6 +158,7 @@ _RECOMPILES = {
     "keys": "give it the same keys on every call",
     "attribute": "set the attribute before the first call",
     "aliasing": "pass distinct tensors on every call (.clone()), or the same ones on every call",
+    "unread": "keep it the same on every call, or read it outside the compiled function and pass it in",
     "freed": "keep the object alive, or create it once and reuse it",
     "backend": "call torch.compile on this function once, with one backend and one set of options",
 }
@@ -182,7 +187,7 @@ def recompile_remedy(failure: GuardFailure) -> str:
         return "each value gets its own graph: keep to a few, or decide outside the compiled function"
     if failure.subject.endswith("['lr']"):
         return "give the optimizer its learning rate as a tensor, lr=torch.tensor(value)"
-    if "." in failure.subject:
+    if "." in blanked(failure.subject):
         return "hold a number that changes in a tensor (a buffer, on a module) and update that in place"
     return "pass a number that changes as a tensor, torch.tensor(value)"
 
@@ -205,6 +210,7 @@ _STATEMENTS = {
     "shape_condition": "{old} no longer holds: {new}",
     "aliasing": "{subject} were {old}, now {new}",
     "freed": "{subject} was freed",
+    "unread": "{subject} was not read, as that would run your code; torch rejects it by {guard}",
     "backend": "the backend or its options changed",
     "other": "a guard failed: {guard}",
 }
@@ -212,11 +218,13 @@ _STATEMENTS = {
 
 def describe_change(kind: str, subject: str, values: list[str], guard: str) -> str:
     """One phrase for a failed guard. `values` are those that the subject took, oldest first."""
-    subject = re.sub(r"___stack\d+", "<value from the graph break>", subject)
+    subject = substitute(r"\b___stack\d+", "<value from the graph break>", subject)
     if kind in _STATEMENTS:
         old, new = (["", "", *values])[-2:]
-        return _STATEMENTS[kind].format(subject=subject, old=old, new=new, guard=guard)
+        return _STATEMENTS[kind].format(subject=subject, old=old, new=new, guard=short_guard(guard))
     what = _CHANGES.get(kind, "{}").format(subject)
+    if kind == "value":
+        values = contrast(values, _VALUE_WIDTH)
     if not any(values[:-1]):
         return f"{what} changed to {values[-1]}" if any(values) else f"{what} changed"
     shown = values if len(values) <= 5 else [*values[:3], "...", values[-1]]
@@ -225,7 +233,7 @@ def describe_change(kind: str, subject: str, values: list[str], guard: str) -> s
 
 def short_guard(guard: str) -> str:
     """A guard without dispatch keys and dumps of state, which are long and seldom matter."""
-    return re.sub(r"DispatchKeySet\([^()]*\), (?=torch\.)| against \{.*|, type=<.*", "", guard)
+    return substitute(r"DispatchKeySet\([^()]*\), (?=torch\.)| against \{.*|, type=<.*", "", guard)
 
 
 def describe_failure(failure: GuardFailure) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from dynascope.analysis.remedies import describe_failure, recompile_remedy, short_guard
 from dynascope.recording.model import GuardFailure
-from dynascope.text.terminal import SOURCE_WIDTH, Line, clip, inert, plain
+from dynascope.text.terminal import SOURCE_WIDTH, Line, clip, inert, listed, plain
 from dynascope.torch_internals.presence import require_torch
 
 _SHOWN = 4
@@ -26,7 +26,8 @@ _MISSES = {
 @dataclass(frozen=True)
 class Entry:
     id: str  # torch's compile id, such as "0/1".
-    failures: list[GuardFailure]  # Empty if its guards accept the call.
+    failures: list[GuardFailure]  # Empty if no guard is known to reject the call.
+    unread: tuple[str, ...] = ()  # With no failure: the guarded values that only your own code could give.
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +35,9 @@ class Answer:
     """Print it, or leave it last in a notebook cell. It keeps no argument alive."""
 
     function: str
-    taken: str | None  # The id of the entry that the call would take.
+    taken: (
+        str | None
+    )  # The id of the entry that the call would take, unless what it left `unread` has changed.
     entries: list[Entry]  # In the order that torch tries them.
     verdict: str
     notes: list[str]
@@ -62,7 +65,11 @@ class Answer:
         for entry in self.entries:
             if not entry.failures:
                 said = "accepts it" if self.taken in (None, entry.id) else "would accept it too"
+                said = "passes the guards that could be tried" if entry.unread else said
                 lines.append(["  ", f"entry {entry.id} {said}"])
+                if entry.unread:
+                    unread = clip(listed(entry.unread, _SHOWN), 400)
+                    lines.append(["      ", "not read, as that would run your code: ", (unread, "code")])
                 continue
             first, *others = entry.failures
             lines.append(["  ", f"entry {entry.id} rejects it: ", (describe_failure(first), "bold")])
@@ -83,7 +90,8 @@ def why(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Answer:
     """Say which cache entry `fn(*args, **kwargs)` would take, or why each one rejects it.
 
     `fn` is a function, method or module, as compiled or the original. Nothing is compiled or run, and global
-    settings such as grad mode count as they are now.
+    settings such as grad mode count as they are now. A guarded value that only a property, a `__getattr__` or
+    the like could give is not read, and the answer says so.
     """
     require_torch("dynascope.why")
     from dynascope.live import targets
@@ -91,7 +99,8 @@ def why(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Answer:
     target = targets.resolve(fn)
     scope = target.scope(args, kwargs)
     cached = target.entries
-    entries = [Entry(str(entry.compile_id), target.failures(entry, scope)) for entry in cached]
+    outcomes = ((str(entry.compile_id), target.check(entry, scope)) for entry in cached)
+    entries = [Entry(id, outcome.failures, outcome.unread) for id, outcome in outcomes]
     accepting = [(entry, raw) for entry, raw in zip(entries, cached, strict=True) if not entry.failures]
     taken, notes = None, list(target.caveats)
     if targets.is_forced_eager():
@@ -99,6 +108,8 @@ def why(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Answer:
     elif accepting:
         taken = accepting[0][0].id
         verdict = f"this call would take cache entry {taken}"
+        if accepting[0][0].unread:
+            verdict += ", unless a value that was not read has changed"
         if any(name.startswith("__resume_at") for name in accepting[0][1].code.co_names):
             notes.append(
                 "That entry ends at a graph break; the code after it has guards that were not tried."

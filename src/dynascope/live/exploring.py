@@ -20,7 +20,8 @@ def explore(target: Callable[..., Any] | str | os.PathLike[str]) -> View:
     A function must have been called, but needs no capture. Nothing is compiled or run.
     A dump or a log needs no torch.
     """
-    if isinstance(target, (str, os.PathLike)):
+    # Only `callable` asks nothing of the object: `isinstance` would reach its `__getattribute__`.
+    if not callable(target) and isinstance(target, (str, os.PathLike)):
         dumps = open_run(target)
         return View(dump_outline(title_of_run(target), as_parts(dumps)), dumps)
     if not callable(target):

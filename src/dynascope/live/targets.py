@@ -14,7 +14,10 @@ from typing import Any
 import torch
 from torch._dynamo import eval_frame
 
-from dynascope.capture.guards.check import check
+from dynascope.capture.guards import static
+from dynascope.capture.guards.check import Outcome, check
+from dynascope.capture.guards.static import Unread, is_a, is_exactly, optional
+from dynascope.capture.guards.values import type_name
 from dynascope.recording.model import GuardFailure
 
 _MODULE_CALLS = ("_wrapped_call_impl", "_call_impl")
@@ -43,9 +46,9 @@ class Target:
     @property
     def name(self) -> str:
         wrapped = getattr(self.function, "__wrapped__", None)
-        if getattr(wrapped, "__name__", "") in _MODULE_CALLS:
-            wrapped = getattr(wrapped, "__self__", None)
-        return type(wrapped).__name__ if isinstance(wrapped, torch.nn.Module) else self.function.__qualname__
+        if is_exactly(wrapped, types.MethodType) and _is_module_call(optional(wrapped, "__func__")):
+            wrapped = optional(wrapped, "__self__")
+        return type_name(type(wrapped)) if is_a(wrapped, torch.nn.Module) else self.function.__qualname__
 
     def scope(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, object]:
         """The frame's locals on entry. Raises TypeError if the arguments do not fit."""
@@ -60,22 +63,24 @@ class Target:
         bound.apply_defaults()
         return {**bound.arguments, **_closure(function)}
 
-    def failures(self, entry: Any, scope: dict[str, object]) -> list[GuardFailure]:
-        """Why the entry would not be taken; empty if it would."""
+    def check(self, entry: Any, scope: dict[str, object]) -> Outcome:
+        """Whether the entry would be taken, or why not."""
         with ExitStack() as stack:
             for mode in self.modes:
                 stack.enter_context(mode())
-            rejection = check(entry, self.function.__code__, scope)
-        if rejection:
-            return rejection.failures
+            outcome = check(entry, self.function.__code__, scope)
         context = _closure(self.wrapper).get("self") if self.wrapper else None
         backend = getattr(context, "callback", None)
-        if backend and hasattr(entry, "backend") and not eval_frame._stance.backend:
-            while hasattr(backend, "_torchdynamo_orig_backend"):
-                backend = backend._torchdynamo_orig_backend
-            if entry.backend is not backend and entry.backend != backend:
-                return [GuardFailure("BACKEND_MATCH", str(entry.compile_id), "backend")]
-        return []
+        if outcome.failures or not backend or not hasattr(entry, "backend") or eval_frame._stance.backend:
+            return outcome
+        while (inner := optional(backend, "_torchdynamo_orig_backend")) is not None:
+            backend = inner
+        try:
+            if _is_same_backend(entry.backend, backend):
+                return outcome
+        except Unread:
+            return outcome._replace(unread=(*outcome.unread, "whether the backends are equal"))
+        return Outcome([GuardFailure("BACKEND_MATCH", str(entry.compile_id), "backend")])
 
 
 def resolve(obj: object) -> Target:
@@ -85,39 +90,38 @@ def resolve(obj: object) -> Target:
     wrapper, modes, caveats = None, list[Callable[[], Any]](), list[str]()
     target: Any = obj
     for _ in range(_MAX_WRAPPERS):
-        if isinstance(target, eval_frame.OptimizedModule):
-            target = vars(target).get("_forward", target.forward)
-        elif isinstance(target, torch.nn.Module):
-            target = target._compiled_call_impl or types.MethodType(type(target).__call__, target)
-        elif isinstance(target, functools.partial):
-            target, args, kwargs = target.func, (*target.args, *args), {**target.keywords, **kwargs}
-        elif isinstance(target, types.MethodType):
+        if is_a(target, eval_frame.OptimizedModule):
+            target = optional(target, "_forward") or optional(target, "forward")
+        elif is_a(target, torch.nn.Module):
+            target = optional(target, "_compiled_call_impl") or _bound_call(target)
+        elif is_a(target, functools.partial):
+            target, first, keywords = (optional(target, name) for name in ("func", "args", "keywords"))
+            args, kwargs = (*first, *args), {**keywords, **kwargs}
+        elif is_exactly(target, types.MethodType):
             owner = target.__self__
-            if isinstance(owner, torch.nn.Module) and _is_module_call(target.__func__):
-                if owner._forward_pre_hooks:
+            if is_a(owner, torch.nn.Module) and _is_module_call(target.__func__):
+                if optional(owner, "_forward_pre_hooks"):
                     caveats.append(
                         "The module's forward pre-hooks were not run; they may change the arguments."
                     )
-                target = owner.forward
+                target = optional(owner, "forward")
             else:
                 target, args = target.__func__, (owner, *args)
-        elif isinstance(target, types.FunctionType):
+        elif is_exactly(target, types.FunctionType):
             if target.__code__.co_filename == eval_frame.__file__ and "fn" in target.__code__.co_freevars:
                 wrapper, target = target, _closure(target)["fn"]
             elif _holds_entries(target) or not _wraps_compiled_code(target):
                 return Target(target, args, kwargs, wrapper, modes, caveats)
             elif mode := _mode_of(target):
                 modes.append(mode)
-                target = target.__wrapped__  # type: ignore[attr-defined]
+                target = target.__wrapped__
             else:
                 decorator = target.__code__.co_name
                 caveats.append(f"The decorator {decorator} was not run; it may change arguments or settings.")
-                target = target.__wrapped__  # type: ignore[attr-defined]
-        elif callable(target) and isinstance(type(target).__call__, types.FunctionType):
-            target = types.MethodType(type(target).__call__, target)
-        else:
+                target = target.__wrapped__
+        elif (target := _bound_call(target)) is None:
             break
-    raise TypeError(f"expected a Python function, method or nn.Module, not {type(obj).__name__}")
+    raise TypeError(f"expected a Python function, method or nn.Module, not {type_name(type(obj))}")
 
 
 def on_miss(target: Target) -> str:
@@ -139,6 +143,22 @@ def is_forced_eager() -> bool:
     return bool(eval_frame._stance.stance == "force_eager")
 
 
+def _bound_call(target: object) -> types.MethodType | None:
+    call = static.lookup(type(target), "__call__")
+    return types.MethodType(call, target) if is_exactly(call, types.FunctionType) else None
+
+
+def _is_same_backend(a: Any, b: Any) -> bool:
+    """`a == b`. torch's wrappers compare what they were given, which may have an `__eq__` of the user's."""
+    if a is b:
+        return True
+    for backend in (a, b):
+        is_wrapper = static.home(type(backend)) == "torch"
+        if not static.compares_safely(vars(backend) if is_wrapper else backend):
+            raise Unread
+    return bool(a == b)
+
+
 def _is_module_call(function: object) -> bool:
     return any(function is getattr(torch.nn.Module, name, None) for name in _MODULE_CALLS)
 
@@ -147,9 +167,10 @@ def _mode_of(decorated: types.FunctionType) -> Callable[[], Any] | None:
     """For a function under `@torch.no_grad()` or its like, what makes that context."""
     closure = _closure(decorated)
     factory, autocast = closure.get("ctx_factory"), closure.get("autocast_instance")
-    if type(getattr(factory, "__self__", None)).__module__ == "torch.autograd.grad_mode":
+    if static.home(type(optional(factory, "__self__"))) == "torch.autograd.grad_mode":
         return factory
-    return (lambda: copy.copy(autocast)) if isinstance(autocast, torch.autocast) else None
+    is_torchs = is_a(autocast, torch.autocast) and static.is_from(type(autocast), "torch")
+    return (lambda: copy.copy(autocast)) if is_torchs else None
 
 
 def _holds_entries(function: types.FunctionType) -> bool:
@@ -160,7 +181,7 @@ def _wraps_compiled_code(function: types.FunctionType) -> bool:
     inner: Any = function
     for _ in range(_MAX_WRAPPERS):
         inner = getattr(inner, "__wrapped__", None)
-        if not isinstance(inner, types.FunctionType):
+        if not is_exactly(inner, types.FunctionType):
             return False
         if _holds_entries(inner) or inner.__code__.co_filename == eval_frame.__file__:
             return True

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import TextIO
 
 Line = Sequence[str | tuple[str, str]]
@@ -26,9 +28,20 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def contrast(texts: Sequence[str], width: int) -> list[str]:
+    """The texts clipped so that where they differ stays in view. Neighbours that differ never become equal."""
+    shared, head, context = len(os.path.commonprefix(list(texts))), width // 5, width // 3
+    if max(map(len, texts)) > width and shared > head + context + len("..."):
+        texts = [f"{text[:head]}...{text[shared - context :]}" for text in texts]
+    clipped = [clip(text, width) for text in texts]
+    confused = any(a == b and x != y for (a, x), (b, y) in pairwise(zip(clipped, texts, strict=True)))
+    return list(texts) if confused else clipped
+
+
 def one_line(message: str, width: int) -> str:
     """A message of torch's, which may be coloured and run over many lines, in brief."""
-    return clip(" ".join(_ESCAPE_SEQUENCE.sub("", message[: 20 * width]).split()), width)
+    lines = _ESCAPE_SEQUENCE.sub("", message[: 20 * width]).splitlines()
+    return clip(" ".join(filter(None, map(str.strip, lines))), width)
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import torch
 
+from dynascope.capture.guards.values import type_name
 from dynascope.parsers.guards import kept_settings
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "xla")
@@ -41,6 +42,8 @@ def snapshot() -> dict[str, str]:
 
 def changes(message: str, guard: str, before: Mapping[str, str]) -> list[tuple[str, str, str]]:
     """Name, old and new value of each setting in torch's `message`. An unknown value is empty."""
+    if not message:
+        return []
     now, before = snapshot(), {**kept_settings(guard), **before}
     words = message.partition("changed:")[2].split()
     found = []
@@ -58,4 +61,4 @@ def _autocast() -> str:
 
 def _modes() -> str:
     modes = torch.overrides._get_current_function_mode_stack()
-    return f"[{', '.join(type(mode).__name__ for mode in modes)}]"
+    return f"[{', '.join(type_name(type(mode)) for mode in modes)}]"

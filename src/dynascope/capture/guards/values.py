@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 import types
 import weakref
 from itertools import chain
@@ -10,17 +11,32 @@ from typing import Any
 
 import torch
 
-_WIDTH = 80
-_PLAIN = (type(None), bool, float, complex, range, torch.dtype, torch.device, torch.Size, torch.layout)
+from dynascope.capture.guards import static
+from dynascope.capture.guards.static import is_a, is_exactly
+from dynascope.text.secrets import mask
+from dynascope.text.terminal import clip, contrast
+
+_WIDTH = 1000  # What is kept. Each view shortens it to its own width.
+_MOST_ITEMS = 10_000
+_DEPTH = 6
 
 
 def describe(value: object) -> str:
-    text = _describe(value, depth=2)
-    return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
+    return clip(mask(_describe(value, _DEPTH)), _WIDTH)
+
+
+def describe_change(old: object, new: object) -> tuple[str, str]:
+    """Two values that are known to differ, in words that differ."""
+    before, after = contrast([mask(_describe(value, _DEPTH)) for value in (old, new)], _WIDTH)
+    return told_apart(before, after)
+
+
+def told_apart(old: str, new: str) -> tuple[str, str]:
+    return old, f"another {re.sub('^an? ', '', new)}" if old == new else new
 
 
 def type_name(kind: type) -> str:
-    return "None" if kind is type(None) else kind.__name__
+    return "None" if kind is type(None) else str.__str__(static.type_field(kind, "__name__"))
 
 
 def guarded_object(address: int) -> list[Any]:
@@ -33,28 +49,35 @@ def guarded_object(address: int) -> list[Any]:
 
 
 def _describe(value: Any, depth: int) -> str:
-    kind = type(value)
-    if kind in (str, bytes):
-        return repr(value[:_WIDTH])
-    if kind is int:
-        return repr(value) if value.bit_length() < 256 else f"an int of {value.bit_length()} bits"
-    if kind in _PLAIN or (kind.__module__ == "numpy" and getattr(value, "ndim", None) == 0):
+    name = type_name(type(value))
+    if is_exactly(value, int) and value.bit_length() >= 256:
+        return f"an int of {value.bit_length()} bits"
+    if is_exactly(value, tuple, list, set, frozenset, dict):
+        if depth and len(value) <= _MOST_ITEMS:
+            return _describe_items(value, depth - 1)
+    elif static.is_plain(value, depth=1):
         return repr(value)
-    if issubclass(kind, enum.Enum):
-        return f"{kind.__name__}.{value._name_}"
-    if issubclass(kind, torch.Tensor):
+    if is_a(value, enum.Enum) and is_exactly(member := static.optional(value, "_name_"), str):
+        return f"{name}.{member}"
+    if is_a(value, torch.Tensor):
         return "a tensor"
-    if issubclass(kind, type):
-        return f"class {value.__name__}"
-    if kind is types.CodeType:
+    if is_a(value, type):
+        return f"class {type_name(value)}"
+    if is_exactly(value, types.CodeType):
         return f"function {value.co_name}"
-    if kind in (types.FunctionType, types.BuiltinFunctionType):
+    if is_exactly(value, types.FunctionType, types.BuiltinFunctionType):
         return f"function {value.__name__}"
-    if kind is types.ModuleType:
-        return f"module {value.__name__}"
-    if kind in (tuple, list, set, frozenset) and depth and len(value) <= _WIDTH:
-        items = [_describe(item, depth - 1) for item in value]
-        if kind in (set, frozenset):
-            return f"{{{', '.join(sorted(items))}}}" if items else "set()"
-        return f"[{', '.join(items)}]" if kind is list else f"({', '.join(items)}{',' * (len(items) == 1)})"
-    return f"{'an' if kind.__name__[:1] in 'AEIOaeio' else 'a'} {kind.__name__}"
+    if is_a(value, types.ModuleType) and is_exactly(module := static.optional(value, "__name__"), str):
+        return f"module {module}"
+    return f"{'an' if name[:1] in 'AEIOaeio' else 'a'} {name}"
+
+
+def _describe_items(value: Any, depth: int) -> str:
+    if is_exactly(value, dict):
+        return f"{{{', '.join(f'{_describe(k, depth)}: {_describe(v, depth)}' for k, v in value.items())}}}"
+    items = [_describe(item, depth) for item in value]
+    if is_exactly(value, set, frozenset):
+        return f"{{{', '.join(sorted(items))}}}" if items else "set()"
+    if is_exactly(value, list):
+        return f"[{', '.join(items)}]"
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"

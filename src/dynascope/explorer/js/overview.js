@@ -121,7 +121,7 @@ function breakCard(part, group, where, only) {
 
 /** The guard that failed, as a link to its place among its entry's guards. */
 export function guardLink(part, { entry, guard }, where) {
-  const text = h("code", clip(guard.replace(/DispatchKeySet\([^)]*\), /, ""), 240));
+  const text = h("code", clip(guard.replace(/^(check_tensor\(.*, )DispatchKeySet\([^)]*\), /, "$1"), 240));
   if (!part.compilations.has(entry)) return text;
   return h("a.guard-link", { href: href("guards", { entry, guard: guard.slice(0, 500), ...where }) }, text);
 }
