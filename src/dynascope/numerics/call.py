@@ -11,8 +11,9 @@ import torch
 
 from dynascope.numerics import Incomparable
 from dynascope.numerics.code import Route, cursor
+from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens, Tensor
+from dynascope.torch_internals.dispatch import Lens, Tensor, extent
 
 Results = dict[str, Tensor]
 """What a run produced, by a name fit for a sentence: "output 0", "the gradient of x"."""
@@ -80,11 +81,18 @@ class RandomState:
             module.set_rng_state(state)
 
 
+def require_memory(value: Any, name: str) -> None:
+    """Reading a tensor whose storage was resized to nothing kills the process."""
+    if isinstance(value, torch.Tensor) and dispatch.is_freed(value):
+        raise Incomparable(f"the memory of {name} has been freed, as FSDP does with weights after their use")
+
+
 def copy_all(values: Sequence[Any], *, wide: bool = False) -> list[Any]:
     """Copies with the same strides, which share memory where the originals do. `wide` makes them float64."""
     groups: dict[int, list[int]] = {}
     for index, value in enumerate(values):
         if isinstance(value, torch.Tensor):
+            require_memory(value, "a tensor")
             groups.setdefault(dispatch.storage_id(value), []).append(index)
     copies = list(values)
     for group in groups.values():
@@ -105,12 +113,6 @@ def _copy_views(views: list[Tensor], wide: bool) -> list[Tensor]:
     flat = flat.to(widened(flat.dtype) if wide else flat.dtype, copy=True)
     copies = [flat.as_strided(v.shape, v.stride(), v.storage_offset() - start) for v in views]
     return copies if copies[1:] else [copies[0].detach()]  # AOTAutograd looks for the base of aliases.
-
-
-def extent(tensor: Tensor) -> int:
-    """How many elements of its storage a tensor spans."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
 
 
 def widened(dtype: Any) -> Any:
@@ -165,7 +167,7 @@ class Call:
                 for lens in lenses:
                     stack.enter_context(lens)
                 with self.modes.applied():
-                    outputs = dispatch.leaves(function(*args[:given]))
+                    outputs = dispatch.leaves(foreign(function, *args[:given]))
                 if self.tangents and backward:
                     return self._gradients(outputs, roots)
         self.written.update(i for i, before in versions.items() if dispatch.version(args[i]) != before)
@@ -174,13 +176,16 @@ class Call:
 
     def notice_changes(self, args: Sequence[Any]) -> None:
         for index, (after, before) in enumerate(zip(args, self.inputs, strict=True)):
-            if isinstance(after, torch.Tensor) and index not in self.written and not same(before, after):
+            is_unknown = isinstance(after, torch.Tensor) and index not in self.written
+            if is_unknown and (dispatch.is_freed(after) or not same(before, after)):
                 self.written.add(index)
 
     def results(self, outputs: Sequence[Any], args: Sequence[Any]) -> Results:
-        found = {f"output {i}": _as_tensor(output) for i, output in enumerate(outputs)}
-        found |= {self._label(index): args[index].detach() for index in sorted(self.written)}
-        return {label: value for label, value in found.items() if value is not None}
+        found = {f"output {i}": output for i, output in enumerate(outputs)}
+        found |= {self._label(index): args[index] for index in sorted(self.written)}
+        for label, value in found.items():
+            require_memory(value, label)
+        return {label: tensor for label, value in found.items() if (tensor := _as_tensor(value)) is not None}
 
     def unchanged(self) -> Results:
         """What stands for an input that one run changed and another did not."""
@@ -200,7 +205,8 @@ class Call:
         if not pairs or not roots:
             raise Incomparable("the graph holds its parameters itself, so it has no gradient of an input")
         with self.backward_modes.applied():
-            gradients = torch.autograd.grad(
+            gradients = foreign(
+                torch.autograd.grad,
                 [output for output, _ in pairs],
                 list(roots.values()),
                 [tangent.to(output.dtype, copy=True) for output, tangent in pairs],

@@ -15,6 +15,7 @@ import torch
 from torch import fx
 
 from dynascope.capture.fx.nodes import module_path
+from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
 
 aten = torch.ops.aten
@@ -89,14 +90,14 @@ class Code:
         if node.op == "get_attr":
             return self.attributes[node.target]
         if node.op == "call_module":
-            return self.attributes[node.target].forward(*args, **kwargs)
+            return foreign(self.attributes[node.target].forward, *args, **kwargs)
         if node.op == "call_method":
-            return getattr(args[0], node.target)(*args[1:], **kwargs)
+            return foreign(getattr(args[0], node.target), *args[1:], **kwargs)
         if dispatch.base_name(node.target) == "tag_activation_checkpoint":
             return args[0].meta["code"].run(args[1:])  # Recomputing changes memory use, not numbers.
         if is_loose_view(node):
-            return args[0].reshape(args[1])
-        return node.target(*args, **kwargs)
+            return foreign(args[0].reshape, args[1])
+        return foreign(node.target, *args, **kwargs)
 
     def walk(self) -> Iterator[Code]:
         """This graph and those nested in it."""

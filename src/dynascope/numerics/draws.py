@@ -10,6 +10,7 @@ import torch
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import RandomState
 from dynascope.numerics.code import Node, cursor, site_of
+from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor
 
@@ -67,7 +68,7 @@ class Record(Lens):
             return torch.randint(-(2**63), 2**63 - 1, [args[0]], device=args[1])
         if kwargs.get("generator") is not None:
             raise Incomparable("the graph draws from a generator of its own")
-        result = drawn = op(*args, **kwargs)
+        result = drawn = foreign(op, *args, **kwargs)
         if name == "run_and_save_rng_state":
             op, args, drawn = args[0], args[1:], result[1]
         if is_draw(op, args, kwargs):
@@ -112,7 +113,7 @@ class Replay(Lens):
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not is_draw(op, args, kwargs):
-            return op(*args, **kwargs)
+            return foreign(op, *args, **kwargs)
         if _family(op) == "native_dropout":
             mask = self._take(op, "bernoulli", args[0].shape).bool()
             return args[0] * mask * (0 if args[1] == 1 else 1 / (1 - args[1])), mask
@@ -121,7 +122,7 @@ class Replay(Lens):
             return args[0].copy_(self._take(op, _family(op), args[0].shape))
         # Only for its shape, layout and dtype.
         state = RandomState()
-        result = op(*args, **kwargs)
+        result = foreign(op, *args, **kwargs)
         state.restore()
         if written or not torch.is_tensor(result):
             raise Incomparable(f"{op} draws random numbers inside its kernel")

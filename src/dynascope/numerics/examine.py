@@ -12,6 +12,7 @@ from dynascope.numerics.call import Call, RandomState, Results, copy_all
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, interpret, site_of
 from dynascope.numerics.discovery import Discovery, operator_phrase
 from dynascope.numerics.draws import Record, Replay
+from dynascope.numerics.failures import excuse, foreign
 from dynascope.numerics.judge import Baseline, Mismatch
 from dynascope.numerics.lenses import Fill
 from dynascope.numerics.narrow import Compiler, Culprit, InductorSearch, wrong_decomposition
@@ -188,7 +189,7 @@ class Examination:
             names = [node.name for node in piece.code.graph.find_nodes(op="placeholder")]
             state = RandomState() if self._call.random_state else None
             calls.append((piece, Call(copy_all(args), names, random_state=state)))
-            return piece.compiled(args)
+            return foreign(piece.compiled, args)
 
         self._call.run(self._compiled, route=keep_inputs)
         return next(filter(None, (self._in_piece(stage, piece, call) for piece, call in calls)), None)
@@ -197,7 +198,7 @@ class Examination:
         baseline = Baseline(
             lambda lenses, wide: call.run(piece.code, [*lenses, *self._recorder()], wide=wide), call.unchanged
         )
-        actual = call.run(lambda *args: piece.compiled(list(args)))
+        actual = call.run(lambda *args: foreign(piece.compiled, list(args)))
         mismatches = baseline.mismatches(actual)
         if not mismatches:
             return None
@@ -213,7 +214,7 @@ class Examination:
             try:
                 culprit = InductorSearch(piece, values, wrong, self._compiler).search()
             except Exception as error:  # The compiler under suspicion may well fail on a part.
-                self.notes.append(f"narrowing stopped early: {type(error).__name__}: {error}".splitlines()[0])
+                self.notes.append(f"narrowing stopped early: {excuse(error)}")
                 culprit = None
             if culprit:
                 return _describe_culprit(

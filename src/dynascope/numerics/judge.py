@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from dynascope.numerics.call import Results
+from dynascope.numerics.failures import excuse
 from dynascope.numerics.lenses import Fill, Shake, Widen
 from dynascope.numerics.summary import dtype_name, position
 from dynascope.torch_internals.dispatch import Lens, Tensor
@@ -101,7 +102,8 @@ class Baseline:
     def _attempt(self, lenses: list[Lens], *, wide: bool = False) -> Results:
         try:
             return self._run(lenses, wide)
-        except Exception:  # Altered arithmetic can break any program. The other evidence then decides.
+        except Exception as error:  # Altered arithmetic can break any program. Other evidence then decides.
+            excuse(error)
             return {}
 
     def _shake(self, trial: int) -> dict[str, Error]:

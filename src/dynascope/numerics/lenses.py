@@ -9,6 +9,7 @@ import torch
 
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import widened
+from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor
 
@@ -35,7 +36,8 @@ def fresh_results(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> li
 
 def is_inexact(tensor: Tensor) -> bool:
     floating = tensor.is_floating_point() or tensor.is_complex()
-    return bool(floating and tensor.layout == torch.strided and tensor.numel() and tensor.itemsize > 1)
+    dense = tensor.layout == torch.strided and not dispatch.is_freed(tensor)
+    return bool(floating and dense and tensor.numel() and tensor.itemsize > 1)
 
 
 class Widen(Lens):
@@ -47,7 +49,7 @@ class Widen(Lens):
         ):
             raise Incomparable(f"{op} has no float64 form")
         args, kwargs = dispatch.map_leaves((torch.Tensor, torch.dtype), _widen, (args, kwargs))
-        return dispatch.map_leaves(torch.Tensor, _widen, op(*args, **kwargs))
+        return dispatch.map_leaves(torch.Tensor, _widen, foreign(op, *args, **kwargs))
 
 
 def _widen(value: Any) -> Any:
@@ -63,7 +65,7 @@ class Fill(Lens):
         self.used = False
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        result = op(*args, **kwargs)
+        result = foreign(op, *args, **kwargs)
         if dispatch.base_name(op) in UNINITIALISED and result.layout == torch.strided:
             self.used = True
             result.fill_((math.nan if is_inexact(result) else 1) if self.poison else 0)
@@ -86,11 +88,11 @@ class Shake(Lens):
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs = dispatch.tensors((args, kwargs))
         if dispatch.base_name(op).rstrip("_") in _EXACT:
-            return op(*args, **kwargs)
+            return foreign(op, *args, **kwargs)
         if dispatch.base_name(op) in ("mm", "addmm", "bmm", "convolution", "sum", "mean", "cumsum", "mv"):
             # The terms of a sum are rounded too, which is all that shows when they cancel.
             args = dispatch.map_leaves(torch.Tensor, self._disturbed, args)
-        result = op(*args, **kwargs)
+        result = foreign(op, *args, **kwargs)
         if dispatch.base_name(op) != "_to_copy" or result.dtype != args[0].dtype:
             for tensor in fresh_results(op, args, kwargs, result):
                 self._disturb(tensor, max((t.numel() for t in inputs), default=1) / tensor.numel())

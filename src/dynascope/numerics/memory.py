@@ -11,8 +11,9 @@ import psutil
 import torch
 
 from dynascope.numerics import Incomparable
-from dynascope.numerics.call import extent
+from dynascope.text.signals import tolerating
 from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import extent
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -51,12 +52,11 @@ def free_bytes(device: Any) -> int:
         cached = module.memory_reserved(device) - module.memory_allocated(device)
         return int(module.mem_get_info(device)[0] + cached)
     free = int(psutil.virtual_memory().available)
-    try:  # A container's limit, which the figure above ignores.
+    with tolerating(OSError, ValueError, KeyError):  # A container's limit, which the figure above ignores.
         limit = int((_CGROUP / "memory.max").read_text())
         stat = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
         return min(free, limit - int(stat["anon"]) - int(stat["shmem"]))
-    except (OSError, ValueError, KeyError):
-        return free
+    return free
 
 
 def _size(count: int) -> str:

@@ -13,6 +13,7 @@ import torch
 from dynascope.numerics.call import Call, Results, copy_all
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors
 from dynascope.numerics.draws import Sampler, is_draw
+from dynascope.numerics.failures import excuse, foreign
 from dynascope.numerics.judge import Baseline, Mismatch
 from dynascope.numerics.lenses import UNINITIALISED, Fill
 from dynascope.numerics.reproducer import Reproducer
@@ -84,7 +85,8 @@ def wrong_decomposition(nodes: Iterable[Node], table: dict[Any, Any], compiler: 
             graph = graphs[key] = graphs.get(key) or compiler.decompose(excerpt, table)
             trial = _Trial(excerpt)
             mismatches = trial.mismatches(trial.call.run(Code(graph), [Fill()]))
-        except Exception:  # Not every operator can be traced by itself. Matching values is tried next.
+        except Exception as error:  # Not every operator can be traced alone. Matching values is tried next.
+            excuse(error)
             continue
         if mismatches:
             index = trial.call.index_of(mismatches[0].label)
@@ -128,7 +130,7 @@ class InductorSearch:
             outputs.append(together.graph.graph_copy(excerpt.graph, inputs))
         together.graph.output(tuple(node for group in outputs for node in group))
         compiled = self._compiler.compile(together, self._piece).compiled
-        results = iter(compiled(list(together.inputs)))
+        results = iter(foreign(compiled, list(together.inputs)))
         for (node, excerpt), group in zip(excerpts.values(), outputs, strict=True):
             own = {f"output {index}": next(results) for index in range(len(group))}
             if _Trial(excerpt).mismatches(own) and (culprit := self._try([node])):
@@ -165,7 +167,7 @@ class InductorSearch:
         if key not in self._verdicts:
             excerpt = self._excerpt(nodes)
             piece, trial = self._compiler.compile(excerpt, self._piece), _Trial(excerpt)
-            mismatches = trial.mismatches(trial.call.run(lambda *args: piece.compiled(list(args))))
+            mismatches = trial.mismatches(trial.call.run(lambda *args: foreign(piece.compiled, list(args))))
             self._verdicts[key] = None
             for mismatch in mismatches[:1]:
                 reproducer = Reproducer(excerpt, mismatch, trial.call.index_of(mismatch.label), piece=piece)

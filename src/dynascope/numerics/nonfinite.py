@@ -15,6 +15,7 @@ import torch
 
 from dynascope.numerics.call import Results, copy_all
 from dynascope.numerics.code import Excerpt, Site, cursor
+from dynascope.numerics.failures import foreign
 from dynascope.numerics.lenses import UNINITIALISED, fresh_results, is_inexact
 from dynascope.numerics.summary import position
 from dynascope.torch_internals import dispatch
@@ -50,7 +51,7 @@ class _Heal(Lens):
         before = (args, kwargs)
         if dispatch.is_mutating(op):
             before = dispatch.map_leaves(torch.Tensor, lambda t: copy_all([t])[0], before)
-        result = op(*args, **kwargs)
+        result = foreign(op, *args, **kwargs)
         if dispatch.base_name(op) in UNINITIALISED:
             return result
         infinity = self._source_of_infinity(inputs)

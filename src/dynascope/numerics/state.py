@@ -8,12 +8,12 @@ import inspect
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import torch
 
 from dynascope.numerics.call import RandomState, copy_all
+from dynascope.text.signals import raise_if_signalled, tolerating
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor
 
@@ -52,7 +52,8 @@ def _holds_tensors(value: object) -> bool:
     copies: dict[int, Any] = {}
     try:
         copy.deepcopy(value, copies)
-    except Exception:  # It is then used as it is, and `State` undoes changes to its tensors.
+    except Exception as error:  # It is then used as it is, and `State` undoes changes to its tensors.
+        raise_if_signalled(error)
         return False
     made = copies.values()
     return any(isinstance(v, torch.Tensor) for v in made) and not any(isinstance(v, _STATEFUL) for v in made)
@@ -181,7 +182,7 @@ def _within_reach(root: Callable[..., Any] | Any) -> list[Any]:
             *getattr(root.__self__, "__dict__", {}).values(),
             *_within_reach(root.__func__),
         ]
-    with suppress(TypeError, ValueError):
+    with tolerating(TypeError, ValueError):
         names = inspect.getclosurevars(inspect.unwrap(root) if inspect.isfunction(root) else root)
         return [*names.nonlocals.values(), *names.globals.values()]
     return [root]

@@ -11,6 +11,7 @@ from torch import fx
 
 from dynascope.numerics.call import copy_all
 from dynascope.numerics.code import Excerpt, Node, Site, ancestors, cursor, needs
+from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor
 
@@ -35,7 +36,7 @@ class Trace(Lens):
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs = dispatch.tensors((args, kwargs))
         if not dispatch.is_operator(op) or not all(map(dispatch.is_plain, inputs)):
-            return op(*args, **kwargs)  # Its results will enter as inputs.
+            return foreign(op, *args, **kwargs)  # Its results will enter as inputs.
         arguments, keywords = dispatch.map_leaves(torch.Tensor, self.node_of, (args, kwargs))
         node = self.graph.call_function(op, tuple(arguments), keywords)
         storages = {dispatch.storage_id(t) for t in inputs}
@@ -45,7 +46,7 @@ class Trace(Lens):
         if dispatch.base_name(op).rstrip("_") in self._keep:
             excerpt = node.meta["excerpt"] = Excerpt.of_call(op, args, kwargs, node.meta["site"])
             excerpt.inputs = copy_all(excerpt.inputs)
-        result = op(*args, **kwargs)
+        result = foreign(op, *args, **kwargs)
         written = {dispatch.storage_id(t) for t in dispatch.written_by(op, args, kwargs)}
         self._writers.update(dict.fromkeys(written, node))
         several = isinstance(result, (tuple, list))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ from typing import Any
 import torch
 
 from dynascope.numerics import Incomparable
-from dynascope.numerics.call import Call, Modes, RandomState, copy_all
+from dynascope.numerics.call import Call, Modes, RandomState, copy_all, require_memory
 from dynascope.numerics.code import Code, cursor
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.examine import Examination, Subject, untraced
+from dynascope.numerics.failures import excuse
 from dynascope.numerics.memory import Footprint, require_room
 from dynascope.numerics.narrow import Compiler
+from dynascope.numerics.quiet import without_logs, without_warnings
 from dynascope.numerics.summary import worst_kind
 from dynascope.recording.model import Finding, NumericsCheck
 from dynascope.torch_internals import dispatch
@@ -41,6 +44,13 @@ class Host:
     active: bool = True
     seen_nan: bool = False
     stand_in: Callable[[Code, Sequence[Any]], Any] | None = None  # Runs in place of every compiled graph.
+    awaited: weakref.WeakSet[_Visit] = dataclasses.field(default_factory=weakref.WeakSet)  # With hooks.
+
+    def remove_hooks(self) -> None:
+        """Take our hooks off autograd's nodes. The backward passes still to come go unchecked."""
+        for visit in list(self.awaited):
+            while visit.handles:
+                visit.handles.pop().remove()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -63,7 +73,7 @@ class _Direction:
             self.check.notes.append(text)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Visit:
     """One call, from its forward pass to the end of its backward."""
 
@@ -75,11 +85,15 @@ class _Visit:
     symptoms: Symptoms = dataclasses.field(default_factory=set)
     queued: bool = False
     over: bool = False
+    handles: list[Any] = dataclasses.field(default_factory=list)  # Of its hooks.
 
     def replayable(self) -> Call:
         if self.call is None:
             raise Incomparable(self.refusal)
+        for index, tangent in self.call.tangents.items():
+            require_memory(tangent, f"the gradient of output {index}")
         for index, version in self.versions.items():
+            require_memory(self.call.inputs[index], self.call.names[index])
             if dispatch.version(self.call.inputs[index]) != version:
                 raise Incomparable(f"{self.call.names[index]} was changed in place after the call began")
         return self.call
@@ -131,8 +145,8 @@ class Watch:
         visit = _Visit(number, early=number <= self._host.first_calls)
         try:
             visit.call = self._keep(visit, args)
-        except (Incomparable, torch.OutOfMemoryError) as reason:
-            visit.refusal = _first_line(reason)
+        except (Incomparable, RuntimeError) as error:  # The latter if the copies do not fit after all.
+            visit.refusal = excuse(error)
         return visit
 
     def _keep(self, visit: _Visit, args: Sequence[Any]) -> Call:
@@ -140,6 +154,7 @@ class Watch:
             raise Incomparable(self._refusal)
         tensors = {index: arg for index, arg in enumerate(args) if not isinstance(arg, _NUMBERS)}
         for index, arg in tensors.items():
+            require_memory(arg, self._names[index])
             if not isinstance(arg, torch.Tensor) or not dispatch.is_plain(arg):
                 raise Incomparable(
                     f"{self._names[index]} is not a plain dense tensor, so it cannot be copied"
@@ -199,17 +214,22 @@ class Watch:
             if visit.versions:
                 require_room(call.inputs, self._footprint, training=bool(call.tangents))
             examination = Examination(self._subject, call, self._host.compiler)
-            actual = results(examination)
-            found = examination.examine(actual, only_non_finite=direction.diverged or self._forward.diverged)
+            is_wrong = direction.diverged or self._forward.diverged
+            with without_warnings(), without_logs():  # The job's own run has said what there is to say.
+                actual = results(examination)
+                found = examination.examine(actual, only_non_finite=is_wrong)
             direction.check.compared += examination.compared
             for note in examination.notes:
                 direction.note(note)
             if not found and kind == "nan" and worst_kind(actual) != "nan":
                 found = untraced(kind, "it did not come again when the graph was run on the same inputs")
         except Exception as error:  # A replay runs the user's operators, which may fail in any way.
-            reason = _first_line(error) if isinstance(error, Incomparable) else _replay_failure(error)
+            reason = excuse(error)
             direction.note(f"not compared: {reason}")
-            found = untraced(kind, reason) if kind == "nan" else None
+            if kind == "nan" and visit.call and worst_kind(visit.call.tangents) == "nan":
+                direction.note("the gradient that reached it already held NaN, so that arose outside it")
+            elif kind == "nan":
+                found = untraced(kind, reason)
         finally:
             random_state.restore()
         finding = self._host.report(found, direction.check, visit.number) if found else None
@@ -230,12 +250,13 @@ class Watch:
         for index, tensor in tensors.items():
             slots.setdefault(tensor.grad_fn, {})[tensor.output_nr] = index
         for node, indices in slots.items():
-            node.register_prehook(self._hook(visit, self._tangents_arrive, indices))
+            visit.handles.append(node.register_prehook(self._hook(visit, self._tangents_arrive, indices)))
         edges: dict[Any, list[int]] = {}
         for node, index in dispatch.exits(list(tensors.values()), made):
             edges.setdefault(node, []).append(index)
         for node, leaving in edges.items():
-            node.register_hook(self._hook(visit, self._gradients_leave, leaving))
+            visit.handles.append(node.register_hook(self._hook(visit, self._gradients_leave, leaving)))
+        self._host.awaited.add(visit)
 
     def _hook(self, visit: _Visit, handler: Callable[..., None], where: Any) -> Any:
         def hook(gradients: Sequence[Any] = (), *_: Any) -> None:
@@ -282,11 +303,3 @@ def _unfit_for_replay(captured: Code) -> str:
             if not isinstance(value, (torch.fx.GraphModule, torch.Tensor)):
                 return f"the graph holds {name} itself, so it cannot run on a copy"
     return ""
-
-
-def _replay_failure(error: Exception) -> str:
-    return f"running it again failed with {type(error).__name__}: {_first_line(error)}"
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:300]

@@ -15,6 +15,7 @@ from dynascope.numerics.call import Call, copy_all
 from dynascope.profiling.programs import Program, Unrunnable, make_inputs, result_names, tame
 from dynascope.recording import Location
 from dynascope.recording.model import Benchmark, FirstCall, Graph, KernelTime, Node, Stage
+from dynascope.text.signals import raise_if_signalled
 from dynascope.torch_internals import dispatch
 
 
@@ -277,6 +278,7 @@ def _reporting(result: Benchmark, side: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The dump's code may fail in any way, and other graphs can still be timed.
+        raise_if_signalled(error)
         reason = str(error).strip().partition("\n")[0][:300]
         if "_OpNamespace" in reason:
             reason += "; register custom operators with --import MODULE"

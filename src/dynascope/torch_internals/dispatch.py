@@ -13,6 +13,15 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 Tensor = Any
 
+_EFFECTS = (
+    "_print",
+    "print",
+    "with_effects",
+    "call_torchbind",
+    "invoke_leaf_function",
+    "resize_storage_bytes_",
+)
+
 
 class Lens(TorchDispatchMode):  # type: ignore[misc]
     """Sees every operator that runs inside it, below autograd. The lens entered last sees it first."""
@@ -80,7 +89,7 @@ def has_effects(target: Any) -> bool:
     home = f"{getattr(target, 'namespace', '')} {getattr(target, '__module__', '')} {target}"
     if "c10d" in home or "torch.distributed" in home or "symm_mem" in home:
         return True
-    return base_name(target) in ("_print", "print", "with_effects", "call_torchbind", "invoke_leaf_function")
+    return base_name(target) in _EFFECTS or getattr(target, "namespace", "") == "fsdp"
 
 
 def storage_id(tensor: Tensor) -> int:
@@ -103,6 +112,25 @@ def is_plain(tensor: Tensor) -> bool:
         and tensor.layout == torch.strided
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not is_freed(tensor)
+    )
+
+
+def extent(tensor: Tensor) -> int:
+    """How many elements of its storage a tensor spans."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+
+
+def is_freed(tensor: Tensor) -> bool:
+    """Whether its storage has been resized to less than it spans. That leaves its version as it was."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not torch._C._has_storage(tensor):
+        return False
+    if tensor.is_nested or tensor.is_quantized or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return False
+    span = extent(tensor)
+    return bool(
+        span and (tensor.storage_offset() + span) * tensor.itemsize > tensor.untyped_storage().nbytes()
     )
 
 
