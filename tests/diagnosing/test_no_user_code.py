@@ -265,6 +265,18 @@ def test_a_recompile_has_torchs_account_of_such_a_value(capture):
     assert failure.location.file == __file__
 
 
+def test_a_missed_guard_under_debug_names_such_a_value(capture, capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONBREAKPOINT", "0")
+    holder = Lazy()
+    holder.n = 2
+    with capture():
+        compiled = torch.compile(lambda x, v: x * v.n, backend="eager")
+        compiled(X, holder)
+    with dynascope.debug():
+        compiled(X, Lazy())
+    assert "another value of v.n (not read" in capsys.readouterr().err
+
+
 def test_tensor_subclasses():
     compiled = torch.compile(lambda x: x + 1, backend="eager", dynamic=False)
     compiled(X.as_subclass(Logged))

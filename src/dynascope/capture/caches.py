@@ -27,7 +27,7 @@ class Caches(Observer):
         for hook in (hooks.READ_FX_CACHE, hooks.READ_AOT_CACHE):
             session.before(hook, "going past torch's cache", _miss)
         for hook in (hooks.WRITE_FX_CACHE, hooks.WRITE_AOT_CACHE):
-            session.before(hook, "going past torch's cache", partial(_store_once, hook.owner()))
+            session.before(hook, "going past torch's cache", partial(store_once, hook.owner()))
 
 
 def _miss(call: Call) -> None:
@@ -36,7 +36,7 @@ def _miss(call: Call) -> None:
         call.answer(iter(()))
 
 
-def _store_once(cache: Any, call: Call) -> None:
+def store_once(cache: Any, call: Call) -> None:
     """Without capture, an entry that is there already would have been a hit."""
     folder = Path(cache._get_tmp_dir_for_key(call["key"]))
     for path in folder.glob("[!.]*"):

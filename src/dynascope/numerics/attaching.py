@@ -6,26 +6,30 @@ wrappers, so that no calling convention has to be imitated.
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._inductor import config
 
+from dynascope.capture.caches import store_once
 from dynascope.capture.fx.first_call import hint
 from dynascope.numerics.code import Code, Piece, cursor
 from dynascope.numerics.examine import Subject
+from dynascope.numerics.failures import foreign
 from dynascope.numerics.memory import Footprint
 from dynascope.numerics.recompiler import inductor_settings, keep_output
 from dynascope.numerics.watch import Host, Watch
 from dynascope.text.spelling import spell
 from dynascope.torch_internals import dispatch, hooks, patching
 from dynascope.torch_internals.entries import Hook
+from dynascope.torch_internals.hiding import hide_our_code
 from dynascope.torch_internals.patching import Call
 
 if TYPE_CHECKING:
@@ -40,50 +44,54 @@ class _Compiling(threading.local):
     refusal = ""
 
 
-class _Watched:
-    """What Dynamo calls in place of the backend's result."""
+class _Watched(functools.partial[Any]):
+    """What Dynamo calls in place of the backend's result. It hides that one's attributes.
 
-    def __init__(self, compiled: Any, watch: Watch) -> None:
-        functools.update_wrapper(self, compiled, updated=())
-        self._compiled = compiled
-        self.watch: Watch | None = watch
+    Dynamo would take a lazy graph module's own method in its place, if it saw one.
+    """
 
-    def __call__(self, *args: Any) -> Any:
-        watch = self.watch
-        return watch.call(self._compiled, args) if watch else self._compiled(*args)
+    __wrapped__: Any
+
+    def __reduce__(self) -> Any:
+        return functools.partial, (self.__wrapped__,)  # The precompile cache pickles it.
 
 
-class _Switch:
-    """What AOTAutograd calls in place of a compiler's result."""
+class _Relay:
+    """A handler that can be let go of, since compiled code keeps its wrappers for good."""
 
-    def __init__(self, compiled: Any, piece: Piece) -> None:
-        self._compiled = compiled
-        self._run = compiled if getattr(compiled, "_boxed_call", False) else lambda args: compiled(*args)
-        self._boxed_call = True
-        self.piece: Piece | None = piece
-        piece.compiled = self._run
+    def __init__(self, handler: patching.Handler) -> None:
+        self.handler: patching.Handler | None = handler
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]  # A compiled function may call backward.
-    def __call__(self, args: list[Any]) -> Any:
-        piece, route = self.piece, cursor.route
-        return route(piece, args) if piece and route else self._run(args)
+    def __call__(self, call: Call) -> Iterator[None] | None:
+        handler = self.handler
+        return handler(call) if handler else None
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._compiled, name)
+
+def _switch(piece: Piece, is_boxed: bool, call: Call) -> None:
+    if route := cursor.route:
+        call.function, call.args = route, (piece, call.args[0] if is_boxed else list(call.args))
 
 
 class _Hooks:
     def __init__(self, session: Session, host: Host) -> None:
         self._session, self._host = session, host
         self._now = _Compiling()
-        self._watched: weakref.WeakSet[_Watched] = weakref.WeakSet()
-        self._switches: weakref.WeakSet[_Switch] = weakref.WeakSet()
+        self._relays: weakref.WeakSet[_Relay] = weakref.WeakSet()
+
+    def _keeping(self) -> AbstractContextManager[None]:
+        return self._session.attempt("keeping a graph for the numerics checks")
+
+    def _relayed(self, function: Any, handler: patching.Handler) -> Any:
+        relay = _Relay(handler)
+        self._relays.add(relay)
+        return patching.interposed(function, relay)
 
     def around_backend(self, call: Call) -> Iterator[None]:
-        subject, gm = None, call["gm"]
-        # Compiled autograd's graphs take their inputs in a list, which they empty as they go.
-        if not call["self"].export and not any(isinstance(v, (list, tuple)) for v in call["example_inputs"]):
-            with self._session.attempt("keeping a graph for the numerics checks"):
+        subject = None
+        with self._keeping():
+            gm, inputs = call["gm"], call["example_inputs"]
+            # Compiled autograd's graphs take their inputs in a list, which they empty as they go.
+            if not call["self"].export and not any(issubclass(type(v), (list, tuple)) for v in inputs):
                 names, footprint = _input_names(gm), _footprint(gm)
                 subject = Subject(Code.of(gm))
         outer = self._now.subject, self._now.refusal
@@ -91,64 +99,90 @@ class _Hooks:
         yield
         refusal = self._now.refusal
         self._now.subject, self._now.refusal = outer
-        graph = self._session.current_graph()
-        if subject and graph and call.error is None:
-            subject.compiled = call.result
-            watch = Watch(self._host, graph.name, subject, names, footprint, refusal)
-            call.result = _Watched(call.result, watch)
-            self._watched.add(call.result)
+        with self._keeping():
+            if subject and call.error is None and (graph := self._session.current_graph()):
+                subject.compiled = call.result
+                watch = Watch(self._host, graph.name, subject, names, footprint, refusal)
+                watched = _Watched(self._relayed(call.result, watch.around))
+                call.result = functools.update_wrapper(watched, call.result, updated=())
 
     def around_aot(self, call: Call) -> None:
-        if subject := self._now.subject:
-            kwargs, table = call.kwargs, dict(call.kwargs.get("decompositions") or {})
-            # As plain functions, the compilers also keep AOTAutograd's cache from hiding the graphs.
-            for name in _COMPILERS.keys() & {name for name, value in kwargs.items() if value}:
-                kwargs[name] = self._around_compiler(kwargs[name], subject, _COMPILERS[name], table)
+        if not (subject := self._now.subject):
+            return
+        with self._keeping():
+            table = call.kwargs.get("decompositions") or {}
+            table = dict(table() if callable(table) else table)
+            for name, direction in _COMPILERS.items():
+                # AOTAutograd keeps its backward compiler for as long as the graph.
+                handler = functools.partial(self._around_compiler, weakref.ref(subject), direction, table)
+                compiler: Any = call.kwargs.get(name)
+                if hasattr(compiler, "output_code_ty"):
+                    # Only for this class of compiler does AOTAutograd store an entry in its cache.
+                    compiler = call.kwargs[name] = copy.copy(compiler)
+                    compiler.compiler_fn = self._relayed(compiler.compiler_fn, handler)
+                elif compiler:
+                    call.kwargs[name] = self._relayed(compiler, handler)
 
-    def _around_compiler(self, compiler: Any, subject: Subject, direction: str, table: Any) -> Any:
-        pieces = weakref.ref(subject)  # AOTAutograd keeps its backward compiler for as long as the graph.
+    def _around_compiler(
+        self, subject: weakref.ref[Subject], direction: str, table: Any, call: Call
+    ) -> Iterator[None]:
+        piece, owner = None, subject()
+        if self._host.active and owner:
+            with self._keeping():
+                piece = Piece(direction, Code.of(call.args[0], direction), decompositions=table)
+        outer, self._now.piece = self._now.piece, piece
+        yield
+        self._now.piece = outer
+        if piece and owner and call.error is None:
+            with self._keeping():
+                call.result = self._with_switch(call.result, piece)
+                owner.pieces.append(piece)
 
-        def compile_watched(gm: Any, *args: Any, **kwargs: Any) -> Any:
-            piece, owner = None, pieces()
-            if self._host.active and owner:
-                with self._session.attempt("keeping a graph for the numerics checks"):
-                    piece = Piece(direction, Code.of(gm, direction), decompositions=table)
-            outer, self._now.piece = self._now.piece, piece
-            try:
-                compiled = compiler(gm, *args, **kwargs)
-            finally:
-                self._now.piece = outer
-            if piece is None or owner is None:
-                return compiled
-            owner.pieces.append(piece)
-            switch = _Switch(compiled, piece)
-            self._switches.add(switch)
-            return switch
-
-        # Backward is compiled at its first call, which may come from inside a compiled function.
-        return torch.compiler.disable(compile_watched) if direction == "backward" else compile_watched
+    def _with_switch(self, compiled: Any, piece: Piece) -> Any:
+        if inner := getattr(compiled, "current_callable", None):  # Inductor's caches must get its own object.
+            piece.compiled = inner
+            compiled.current_callable = self._relayed(inner, functools.partial(_switch, piece, True))
+            return compiled
+        is_boxed = bool(getattr(compiled, "_boxed_call", False))
+        piece.compiled = lambda args: foreign(compiled, *([args] if is_boxed else args))
+        return self._relayed(compiled, functools.partial(_switch, piece, is_boxed))
 
     def around_inductor(self, call: Call) -> Iterator[None]:
         piece, self._now.piece, gm = self._now.piece, None, call["gm"]
-        # If freezing has folded the parameters in, this graph cannot stand for that one.
-        if piece is None or _arity(gm.graph) != _arity(piece.code.graph):
-            return
-        with self._session.attempt("keeping a graph for the numerics checks"):
-            # By now an inference graph, too, draws its random numbers in Inductor's way.
-            piece.code, piece.inductor_settings = Code.of(gm, piece.direction), inductor_settings()
-            if config.triton.cudagraphs and torch.cuda.is_initialized():
-                self._now.refusal = "running a CUDA graph again would overwrite the job's outputs"
+        is_kept = False
+        with self._keeping():
+            # If freezing has folded the parameters in, this graph cannot stand for that one.
+            if piece and _arity(gm.graph) == _arity(piece.code.graph):
+                # By now an inference graph, too, draws its random numbers in Inductor's way.
+                piece.code, piece.inductor_settings = Code.of(gm, piece.direction), inductor_settings()
+                if config.triton.cudagraphs and torch.cuda.is_initialized():
+                    self._now.refusal = "running a CUDA graph again would overwrite the job's outputs"
+                is_kept = True
         yield
-        if call.error is None:
-            keep_output(piece, call.result)
+        if piece and is_kept and call.error is None:
+            with self._keeping():
+                keep_output(piece, call.result)
+
+    def before_cache_read(self, call: Call) -> None:
+        """A hit would hide AOTAutograd's graphs."""
+        if self._now.subject:
+            call.answer(iter(()))
+
+    def before_cache_write(self, call: Call) -> None:
+        with self._session.attempt("going past torch's cache"):
+            store_once(hooks.WRITE_AOT_CACHE.owner(), call)
+
+    def before_compiled_autograd(self, call: Call) -> None:
+        if call.args[0] is not None:
+            with self._session.attempt("removing the numerics hooks"):
+                self._host.remove_hooks()
 
     def release(self) -> None:
         """The wrappers stay in the compiled code, but hold nothing more and only pass calls on."""
         self._host.active = False
-        for watched in self._watched:
-            watched.watch = None
-        for switch in self._switches:
-            switch.piece = None
+        self._host.remove_hooks()
+        for relay in self._relays:
+            relay.handler = None
 
 
 @contextmanager
@@ -159,13 +193,17 @@ def watching(session: Session, host: Host) -> Iterator[None]:
         hooks.CALL_BACKEND: own.around_backend,
         hooks.AOT_MODULE: own.around_aot,
         hooks.LOWER_GRAPH: own.around_inductor,
+        hooks.READ_AOT_CACHE: own.before_cache_read,
+        hooks.WRITE_AOT_CACHE: own.before_cache_write,
     }
     with ExitStack() as stack:
         stack.callback(own.release)
+        hide_our_code()
         for hook, handler in handlers.items():
             stack.enter_context(
                 patching.patch(hook, handler, lambda: session.is_listening() and not cursor.busy)
             )
+        stack.enter_context(patching.patch(hooks.COMPILE_AUTOGRAD, own.before_compiled_autograd))
         yield
 
 

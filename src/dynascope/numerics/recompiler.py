@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dynascope.capture.listeners import unrecorded
-from dynascope.numerics.call import Modes, RandomState, copy_all
+from dynascope.numerics.aside import aside
+from dynascope.numerics.call import copy_all
 from dynascope.numerics.code import Code, Excerpt, Piece
+from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
 
 
@@ -20,29 +18,18 @@ class Recompiler:
     def __init__(self) -> None:
         self._kernels: dict[tuple[Any, ...], Any] = {}
 
-    @contextmanager
-    def _aside(self) -> Iterator[None]:
-        disabled, state = logging.root.manager.disable, RandomState()
-        logging.disable(logging.CRITICAL)
-        try:
-            with unrecorded(), Modes().applied():
-                yield
-        finally:
-            logging.disable(disabled)
-            state.restore()
-
     def decompose(self, excerpt: Excerpt, table: dict[Any, Any]) -> Any:
         code = Code(excerpt.graph)
-        with self._aside():
+        with aside():
             function = torch.func.functionalize(lambda *args: code.run(args))
-            return make_fx(function, table, tracing_mode="fake")(*copy_all(excerpt.inputs)).graph
+            return foreign(make_fx(function, table, tracing_mode="fake"), *copy_all(excerpt.inputs)).graph
 
     def compile(self, excerpt: Excerpt, like: Piece) -> Piece:
         code = Code(excerpt.graph)
         piece = Piece(like.direction, code, inductor_settings=like.inductor_settings)
         inputs = copy_all(excerpt.inputs)
-        with self._aside():
-            module = make_fx(lambda *args: code.run(args), tracing_mode="fake")(*inputs)
+        with aside():
+            module = foreign(make_fx(lambda *args: code.run(args), tracing_mode="fake"), *inputs)
             keep_output(piece, _inductor(module, like.inductor_settings or {}))
         return piece
 
@@ -69,7 +56,7 @@ class Recompiler:
     def _pointwise(self, key: Any, function: Any, settings: dict[str, Any], first: Any, *rest: Any) -> Any:
         """`function` on a flattened `first`, through a kernel that is compiled once for every size."""
         if (key, first.device) not in self._kernels:
-            with self._aside():
+            with aside():
                 module = make_fx(function, tracing_mode="symbolic")(first.new_empty(4099), *rest)
                 self._kernels[key, first.device] = _inductor(module, settings)
         # A kernel with a symbolic size takes it to be at least two.
@@ -84,7 +71,7 @@ def _inductor(module: Any, settings: dict[str, Any]) -> Any:
     quiet = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "trace.enabled": False}
     inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
     with config.patch({**settings, **quiet, "triton.cudagraphs": False}):
-        return compile_fx.compile_fx_inner(module, inputs)
+        return foreign(compile_fx.compile_fx_inner, module, inputs)
 
 
 def inductor_settings() -> dict[str, Any]:

@@ -23,7 +23,7 @@ from dynascope.numerics.narrow import Compiler
 from dynascope.numerics.quiet import without_logs, without_warnings
 from dynascope.numerics.summary import worst_kind
 from dynascope.recording.model import Finding, NumericsCheck
-from dynascope.torch_internals import dispatch
+from dynascope.torch_internals import dispatch, patching
 
 Symptoms = set[tuple[int, str]]
 """Which results are not finite: the index, and `nan` or `inf`."""
@@ -111,21 +111,19 @@ class Watch:
         self._forward, self._backward = _Direction(graph, "forward"), _Direction(graph, "backward")
         self._written: set[int] | None = None  # Unknown until a call has been examined.
 
-    def call(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
+    def around(self, call: patching.Call) -> Iterator[None]:
         if self._host.stand_in:
-            return self._host.stand_in(self._subject.captured, args)
-        if not self._host.active or cursor.busy:
-            return compiled(*args)
-        visit = None
+            call.function, call.args = self._host.stand_in, (self._subject.captured, call.args)
+        if self._host.stand_in or not self._host.active or cursor.busy:
+            return
+        visit, args = None, [*call.args, *self._held]
         with self._working(self._forward):
-            visit = self._arrive([*args, *self._held])
-        first = dispatch.next_sequence_number()
-        result = compiled(*args)
-        made = range(first, dispatch.next_sequence_number())
-        if visit:
+            visit, first = self._arrive(args), dispatch.next_sequence_number()
+        yield
+        if visit and call.error is None:
             with self._working(self._forward):
-                self._leave(visit, [*args, *self._held], dispatch.leaves(result), made)
-        return result
+                made = range(first, dispatch.next_sequence_number())
+                self._leave(visit, args, dispatch.leaves(call.result), made)
 
     @contextmanager
     def _working(self, direction: _Direction) -> Iterator[None]:
@@ -264,7 +262,7 @@ class Watch:
                 with self._working(self._backward):
                     handler(visit, where, gradients)
 
-        return torch.compiler.disable(hook)
+        return hook
 
     def _tangents_arrive(self, visit: _Visit, indices: dict[int, int], gradients: Sequence[Any]) -> None:
         if not visit.queued:

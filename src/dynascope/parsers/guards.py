@@ -3,26 +3,32 @@
 import json
 import re
 
+from dynascope.text.literals import blanked, substitute
+
 TENSOR = re.compile(
     r", (?P<type>\w+), DispatchKeySet\((?P<keys>.*?)\), (?P<dtype>torch\.\w+), device=(?P<index>\w+), "
     r"requires_grad=(?P<requires_grad>\w+), size=(?P<size>\[.*?\]), stride=(?P<stride>\[.*?\])\)"
 )
 SUBJECT = re.compile(r"[LG]\['[^']*'\](?:\.(?!size\(|stride\(|storage_offset\()\w+|\[[^\]]*\])*")
 _SCALAR_TYPES = {5: "torch.float16", 6: "torch.float32", 7: "torch.float64", 15: "torch.bfloat16"}
-_CODE = re.compile(r"""(?:[^#'"]+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*""")
+_COMMENT = re.compile(r"#| \(HINT: ")
 _IDENTITY = re.compile(r"(___check_(?:obj|type)_id\(.*, )\d+(\))")
 _VERSION = re.compile(r"((?:___dict_version\(.*\)|\bid\(.*\)| ids) == )(?:\d+|\([\d, ]+\))")
 
 
 def split_comment(text: str) -> tuple[str, str]:
     """A guard's verbose text as its code and torch's comment on it."""
-    match = _CODE.match(text)
-    end = match.end() if match else 0
-    return text[:end].partition(" (HINT: ")[0].strip(), text[end:]
+    found = _COMMENT.search(blanked(text))
+    if found is None:
+        return text.strip(), ""
+    start = text.find("#", found.start())
+    return text[: found.start()].strip(), text[start:] if start >= 0 else ""
 
 
 def without_addresses(code: str) -> str:
-    return _VERSION.sub(r"\1...", _IDENTITY.sub(r"\1...\2", code))
+    if "id(" not in code and "ids ==" not in code and "_version(" not in code:
+        return code
+    return substitute(_VERSION, r"\1...", substitute(_IDENTITY, r"\1...\2", code))
 
 
 def kept_settings(guard: str) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -29,8 +28,10 @@ def clip(text: str, width: int) -> str:
 
 
 def contrast(texts: Sequence[str], width: int) -> list[str]:
-    """The texts clipped so that where they differ stays in view. Neighbours that differ never become equal."""
-    shared, head, context = len(os.path.commonprefix(list(texts))), width // 5, width // 3
+    """The texts clipped around where they differ. Neighbours that differ never become equal."""
+    columns = enumerate(zip(*texts, strict=False))
+    shared = next((i for i, column in columns if len(set(column)) > 1), min(map(len, texts)))
+    head, context = width // 5, width // 3
     if max(map(len, texts)) > width and shared > head + context + len("..."):
         texts = [f"{text[:head]}...{text[shared - context :]}" for text in texts]
     clipped = [clip(text, width) for text in texts]

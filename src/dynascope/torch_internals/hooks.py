@@ -28,6 +28,10 @@ ADD_GUARD = Hook("torch._guards:GuardsSet.add", "finds the user's line of each g
 RECOMPILE_REASONS = Hook(
     f"{_CONVERT}:get_and_maybe_log_recompilation_reasons", "explains a recompile", ("frame",)
 )
+CHECK_GUARDS = Hook(
+    "torch._dynamo.guards:GuardManagerWrapper.check_verbose",
+    "has torch's verdict on a cache entry, since asking again would run the user's properties again",
+)
 RECOMPILE_LIMIT = Hook(f"{_CONVERT}:exceeds_recompile_limit", "sees the limit being hit")
 LOG_BREAK = Hook(
     f"{_SYMBOLIC}:InstructionTranslatorBase.log_graph_break",
@@ -80,6 +84,10 @@ LAZY_BACKWARD = Hook(
     ("context",),
 )
 AOT_MODULE = Hook("torch._dynamo.backends.common:aot_module_simplified", "has AOTAutograd's compilers")
+COMPILE_AUTOGRAD = Hook(
+    "torch._C._dynamo:compiled_autograd.set_autograd_compiler",
+    "takes the numerics hooks off autograd's nodes before they are traced",
+)
 
 # Inductor
 

@@ -24,7 +24,7 @@ from dynascope.decompiler.source_maps import keeping_temporaries
 from dynascope.parsers.guards import without_addresses
 from dynascope.text.secrets import mask
 from dynascope.text.signals import raise_if_signalled
-from dynascope.text.terminal import inert
+from dynascope.text.terminal import inert, listed
 from dynascope.torch_internals import hooks, patching
 from dynascope.torch_internals.hiding import SKIP_WITH_CALLEES, hide_our_code
 
@@ -137,12 +137,15 @@ def _explain_miss(frame: Any) -> str:
 
 def _failed_guard(entry: Any, frame: Any) -> str:
     try:
-        rejection = check(entry, frame.f_code, frame.f_locals)
+        outcome = check(entry, frame.f_code, frame.f_locals)
     except Exception as error:  # Anything raised here would fail the user's call.
         raise_if_signalled(error)
         return f"a guard that dynascope could not evaluate ({error!r})"
-    if rejection is None:
+    if outcome.unread:
+        unread = inert(listed(outcome.unread, 4))
+        return f"another backend, or another value of {unread} (not read, as that would run your code)"
+    if not outcome.failures:
         return "another backend"
-    failure = rejection.failures[0]
+    failure = outcome.failures[0]
     change = f"\n    {describe_failure(failure)}"
     return inert(without_addresses(failure.guard)) + (change if failure.new else "")

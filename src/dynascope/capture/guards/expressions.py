@@ -1,4 +1,4 @@
-"""Evaluates the text of torch's guards as Python would, but through `static`, so none of the program's code runs."""
+"""Evaluates a guard's text as Python would, but through `static`, so none of the program's code runs."""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
@@ -11,9 +13,10 @@ from torch._dynamo import eval_frame
 from dynascope.builder import events
 from dynascope.capture.callers import call_number, call_path
 from dynascope.capture.guards import global_state
-from dynascope.capture.guards.check import Rejection, check
+from dynascope.capture.guards.check import Outcome, check
 from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.recording.model import Compilation, GuardFailure, Recompile
+from dynascope.text.literals import blanked
 from dynascope.text.spelling import spell
 from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call
@@ -31,12 +34,18 @@ class _Memory:
         self.calls = {0: 0}  # Our numbers for calls, which unlike the process's are the same in every run.
 
 
+class _Asking(threading.local):
+    verdicts: dict[int, Any] | None = None  # By the id of the guards, while torch looks for its reasons.
+
+
 class Recompiles(Observer):
     TRACE_KINDS = frozenset({"dynamo_start"})
 
     def start(self) -> None:
         self._memory = self.session.shared(_Memory)
-        self.session.before(hooks.RECOMPILE_REASONS, "explain a recompile", self._record)
+        self._asking = _Asking()
+        self.session.around(hooks.RECOMPILE_REASONS, self._follow_reasons)
+        self.session.after(hooks.CHECK_GUARDS, "keep torch's verdict", self._keep_verdict)
         self.session.after(hooks.RECOMPILE_LIMIT, "record a recompile limit", self._note_limit)
 
     def on_trace(self, record: TraceRecord) -> None:
@@ -49,16 +58,28 @@ class Recompiles(Observer):
             limit = f"{setting} = {getattr(torch._dynamo.config, setting)}"
             self.session.emit(events.LimitHit(self.session.current_id(), limit))
 
-    def _record(self, call: Call) -> None:
+    def _keep_verdict(self, call: Call) -> None:
+        if self._asking.verdicts is not None:
+            self._asking.verdicts[id(call.args[0])] = call.result
+
+    def _follow_reasons(self, call: Call) -> Iterator[None]:
+        outer, verdicts = self._asking.verdicts, dict[int, Any]()
+        self._asking.verdicts = verdicts
+        yield
+        self._asking.verdicts = outer
+        with self.session.lock, self.session.attempt("explain a recompile"):  # Also if torch forbids it.
+            self._record(call, verdicts)
+
+    def _record(self, call: Call, verdicts: dict[int, Any]) -> None:
         session, frame, calls = self.session, call["frame"], self._memory.calls
         recompile = Recompile(session.current_id(), session.function_for(frame.f_code).id)
         with session.attempt("explain a recompile"):
             recompile.call = calls.setdefault(call_number(), len(calls))
             recompile.caller = next(iter(call_path(session, frame.f_code.co_name)), None)
-            self._explain(recompile, call.args[0], frame)
+            self._explain(recompile, call.args[0], frame, verdicts)
         session.emit(events.Recompiled(recompile))
 
-    def _explain(self, recompile: Recompile, entries: Any, frame: Any) -> None:
+    def _explain(self, recompile: Recompile, entries: Any, frame: Any, verdicts: dict[int, Any]) -> None:
         session, code = self.session, frame.f_code
         if not isinstance(entries, list):  # Older releases pass the head of a linked list.
             entries = eval_frame._debug_get_cache_entry_list(code)
@@ -66,18 +87,24 @@ class Recompiles(Observer):
         if newest:
             # The other entries differ from the call for older reasons too.
             scope = frame.f_locals
-            held = ((self._reject(entry, code, scope), entry) for entry in newest)
+            held = (
+                (self._reject(entry, code, scope, verdicts.get(id(entry.guard_manager))), entry)
+                for entry in newest
+            )
             closest, entry = min(held, key=lambda pair: pair[0].distance)
             recompile.failures = closest.failures[:MAX_FAILURES]
             self._tie_to_recording(recompile.failures, session.compilation_for(entry.compile_id))
 
-    def _reject(self, entry: Any, code: CodeType, scope: dict[str, object]) -> Rejection:
+    def _reject(self, entry: Any, code: CodeType, scope: dict[str, object], verdict: Any) -> Outcome:
         compilation = self.session.compilation_for(entry.compile_id)
-        rejection = check(
-            entry, code, scope, self._memory.settings.get(compilation.id) if compilation else None
-        )
+        settings = self._memory.settings.get(compilation.id) if compilation else None
+        outcome = check(entry, code, scope, settings, verdict)
+        if outcome.failures:
+            return outcome
+        if outcome.unread:  # torch's own check has raised.
+            return Outcome([GuardFailure("an exception", kind="unread", subject=" or ".join(outcome.unread))])
         # If its guards pass, the backend is all else that torch looks at.
-        return rejection or Rejection([GuardFailure("BACKEND_MATCH", str(entry.compile_id), "backend")], 0)
+        return Outcome([GuardFailure("BACKEND_MATCH", str(entry.compile_id), "backend")])
 
     def _tie_to_recording(self, failures: list[GuardFailure], entry: Compilation | None) -> None:
         """The recorded guards have their lines even where torch itself keeps none."""
@@ -88,7 +115,10 @@ class Recompiles(Observer):
             if failure.kind == "global_state":
                 continue
             same = (guard for guard in guards if guard.code == failure.guard)
-            owners = (failure.subject.partition(" and ")[0], failure.subject.rpartition(".")[0])
+            bare = blanked(failure.subject)
+            owners = [
+                failure.subject[: len(part)] for part in (bare.partition(" and ")[0], bare.rpartition(".")[0])
+            ]
             alike = (g for owner in owners for g in guards if owner and spell(g.subject).startswith(owner))
             at = next((g.location for g in same), failure.location) or next((g.location for g in alike), None)
             failure.location = at and self.session.locate(at.file, at.line, at.function)

@@ -1,7 +1,7 @@
 """Reads the program's objects without running any of its code, in the manner of `inspect.getattr_static`.
 
 A read gives what Python would give, raises what Python would raise, or raises `Unread`. Even `isinstance`,
-`kind.__name__` and `kind in (int, str)` can reach a hook of the object or its metaclass, so none is used here.
+`kind.__name__` and `kind in (int, str)` can reach a hook of the object or its metaclass, so none is used.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _C_MODULES = (
     "_contextvars",
     "numpy",
 )
-# These hooks only look up a setting or a member's name. Others of torch's, such as a parametrization, call back.
+# These hooks only look up a setting or a member's name. Others, such as a parametrization, call back.
 _HARMLESS_HOOKS = ("torch.utils._config_module", "torch.backends", "enum")
 _MODULE_LISTS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
 _MAX_DEPTH = 32
@@ -87,7 +87,7 @@ def home(thing: Any) -> str:
             return ""  # Made by `exec` in a bare namespace.
     else:
         return ""
-    return name if is_exactly(name, str) else ""
+    return name if type(name) is str else ""
 
 
 def is_from(thing: object, *packages: str) -> bool:
@@ -275,7 +275,7 @@ def is_torchs_tensor(value: object) -> bool:
 
 
 def require_plain_metadata(tensor: Any) -> None:
-    """A wrapper subclass may have asked for its `__torch_dispatch__` to answer for sizes, device or layout."""
+    """A wrapper subclass may have its `__torch_dispatch__` answer for sizes, device or layout."""
     hook = lookup(type(tensor), "__torch_dispatch__")
     if hook is vars(torch.Tensor)["__torch_dispatch__"] or is_from(hook, "torch"):
         return
