@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 add_subdirectory(core)
 
-nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS bindings/frames.cpp bindings/hook_call.cpp bindings/live_code.cpp bindings/module.cpp bindings/prove.cpp bindings/trace.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_core PRIVATE dynascope_core)
 install(TARGETS _core LIBRARY DESTINATION dynascope)

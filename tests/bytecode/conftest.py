@@ -32,5 +32,5 @@ def other_python(request):
     """An interpreter of each other version, from the folders that DYNASCOPE_TEST_PYTHONS lists."""
     path = shutil.which(f"python{request.param}", path=os.environ.get("DYNASCOPE_TEST_PYTHONS", ""))
     if path is None:
-        pytest.skip(f"DYNASCOPE_TEST_PYTHONS has no Python {request.param}")
+        pytest.skip(f"needs Python {request.param} in DYNASCOPE_TEST_PYTHONS")
     return path

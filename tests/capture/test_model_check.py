@@ -13,7 +13,7 @@ pytest.importorskip("torch")
 pytest.importorskip("transformers")
 pytestmark = [
     pytest.mark.models,
-    pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring"),
+    pytest.mark.skipif(sys.version_info < (3, 12), reason="this Python has no sys.monitoring"),
 ]
 
 

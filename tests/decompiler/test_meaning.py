@@ -9,7 +9,7 @@ from decompiler.random_programs import compile_quietly
 
 import dynascope
 
-deferred = pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
+deferred = pytest.mark.skipif(sys.version_info < (3, 14), reason="only from Python 3.14")
 
 
 def run(source):
