@@ -83,6 +83,7 @@ class Diagnosis:
     notes: list[str]  # What capture did not see, or did not finish.
     unseen: list[str]  # Compiled code whose breaks and recompiles are not in the counts.
     problems: list[str]  # Damage to the dump.
+    from_log: bool = False
 
 
 def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
@@ -111,6 +112,7 @@ def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
         notes=[*_missing_ranks(parts), *_sentences(parts, _notes)],
         unseen=_sentences(parts, _unseen),
         problems=problems(parts),  # Last, since reading sources may add to them.
+        from_log=any(recording.log for recording in recordings),
     )
 
 

@@ -91,7 +91,8 @@ def write_code(draft: Draft, event: events.CodeGenerated) -> tuple[events.Writte
     graph.collectives += (
         [callee for _, callee in calls if _COLLECTIVE.match(callee)] if listed is None else listed
     )
-    if schedule and (post_grad := lowering.stage("post_grad")):
+    if schedule:
+        post_grad = lowering.stage("post_grad") or Stage("post_grad", lowering.direction)
         provenance.link(graph, post_grad, kernels, schedule.calls)
     builds = _write_sources(draft, lowering, wrapper, kernels, event.debug_kernels)
     if schedule and schedule.types:

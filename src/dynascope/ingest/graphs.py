@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dynascope.builder import events
+from dynascope.builder.headers import as_comment
 from dynascope.ingest import kept
 from dynascope.ingest.process import Compile, Depth, Process, handles
 from dynascope.ingest.records import Record
@@ -17,6 +18,7 @@ from dynascope.parsers.printed_graph import Locate, as_python, read_nodes
 from dynascope.parsers.wrapper import Wrapper
 from dynascope.recording.model import CacheLookup, Location, Node
 from dynascope.text.names import identifier
+from dynascope.text.syntax import try_compile
 
 _CAPTURED = "dynamo_output_graph"
 _STAGES = {  # Kind and direction, by the record's label.
@@ -56,6 +58,7 @@ _CACHES = [
     for cache in ("fx_graph", "aotautograd")
     for end in ("hit", "miss", "bypass", "hash")
 ]
+_NO_LITERAL = re.compile(r"<(?<=[(\[ ]<)[a-zA-Z_]+[ .:]")  # Such as <function f at 0x...>.
 _REPLAYED = "torch's cache replayed it, so its comments may name another program's lines."
 
 
@@ -169,6 +172,8 @@ def _write_stage(
     for node in nodes if origins else ():
         node.origins = [name for name in origins.get(node.name, ()) if name in captured]
         node.stack = node.stack or next((captured[name].stack for name in node.origins), [])
+    if _NO_LITERAL.search(text) and try_compile(text) is None:
+        text = as_comment(text)
     places = list(dict.fromkeys(at for node in nodes for at in node.stack))
     remark = _REPLAYED if compile.was_replayed and kind != "captured" else ""
     inner = inner if kind == "captured" else []
@@ -207,7 +212,7 @@ def _write_lowering(process: Process, compile: Compile, lowering: _Lowering) -> 
     schedule = events.Schedule(calls, collectives=collectives and list(map(str, collectives)))
     process.emit(events.CodeGenerated(graph, number, f"{code}\n", schedule))
     if unknown := sum(not (call.groups[0] or call.captured) for call in calls):
-        cure = "" if logged else "; INDUCTOR_PROVENANCE=1 makes a newer torch log them"
+        cure = "" if logged else " (on a recent torch, INDUCTOR_PROVENANCE=1 logs them)"
         process.emit(
             events.StageMissed(
                 graph, f"The lines of {unknown} of the {direction} graph's {len(calls)} kernels{cure}."

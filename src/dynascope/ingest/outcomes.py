@@ -145,7 +145,8 @@ def _break_behind(
         message = "\n".join([*_UNSUPPORTED.findall(error.traceback)[:-1][-1:], message])
     release = tuple(map(int, re.findall(r"\d{1,4}", process.torch_version)[:2]))
     traced = _quoted(process, error.traceback.partition("\nfrom user code:")[2])
-    stack = [at for at in (calls.caller(process, compile, metrics), *(traced or [error.location])) if at]
+    ends = [calls.caller(process, compile, metrics), *traced, None if traced else error.location]
+    stack = list(filter(None, ends))
     _add_break(process, compile, message, stack, "error" if release >= (2, 13) else "frame_eager_or_error")
     return compile.breaks[-1]
 

@@ -19,7 +19,7 @@ from dynascope.text.secrets import Secrets
 from dynascope.text.terminal import counted
 
 MOST_PROCESSES = 1024
-ONLY_LIVE = "read from a log; `dynascope run` adds rewritten code, stepping, fusion, and any value shown as ?"
+ONLY_LIVE = "read from a log; only a live capture (dynascope run) has all values, rewritten code and stepping"
 
 
 def read_log(log: LogFile, depth: Depth, on_progress: Callable[[int], None]) -> list[MemoryWriter]:

@@ -14,7 +14,7 @@ from dynascope.ingest.files import UnreadableError, chunks
 from dynascope.text.terminal import clip, counted, listed
 
 _FLAWS = {
-    "checksum": "not matching torch's checksum, so edited or incomplete",
+    "checksum": "edited or incomplete, by torch's checksum",
     "cut_off": "cut off",
     "too_large": f"larger than the limit of {_core.LARGEST_RECORD >> 20} MiB",
     "unreadable": "not in the form that torch writes, so left out",

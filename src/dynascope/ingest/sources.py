@@ -45,8 +45,8 @@ class Sources:
 
     def quote(self, location: Location, code: str = "") -> Location:
         lines = self._quotes.setdefault(location.file, {})
-        if code.strip() and 0 < location.line <= LAST_LINE:
-            lines.setdefault(location.line, code.strip())
+        if 0 < location.line <= LAST_LINE and not lines.get(location.line):
+            lines[location.line] = code.strip()
         return location
 
     def line(self, location: Location) -> str:
@@ -69,7 +69,7 @@ class Sources:
     def copies(self) -> Iterator[events.SourceRead]:
         for file, quotes in self._quotes.items():
             is_library = self.is_machinery(file) or bool(_INSTALLED.search(file))
-            whole = _agreeing_text(file, quotes)
+            whole = _agreeing_text(file, {line: code for line, code in quotes.items() if code})
             quoted = (
                 "" if whole else "".join(f"{quotes.get(n + 1, '')}\n" for n in range(max(quotes, default=0)))
             )
