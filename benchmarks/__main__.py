@@ -21,6 +21,7 @@ BENCHMARKS = {
     "afterwards": "capturing:afterwards",
     "explorer": "explorer:full_size_gpt2",
     "numerics": "numerics:cost",
+    "logs": "logs:against_tlparse",
     "ranks": "ranks:why_on_ranks",
 }
 

@@ -42,7 +42,7 @@ def compare_graphs(
     if not whole:
         return
     x, y = old[0], new[0]
-    if x.backend != y.backend:
+    if x.backend and y.backend and x.backend != y.backend:  # A log names only Inductor.
         yield Difference("functions", function, "another backend", x.backend, y.backend)
         return
     for kind, direction, label in _LATER_STAGES:

@@ -13,10 +13,11 @@ from dynascope.builder.headers import as_comment
 from dynascope.ingest import kept
 from dynascope.ingest.process import Compile, Depth, Process, handles
 from dynascope.ingest.records import Record
+from dynascope.parsers import caches
 from dynascope.parsers.kernel_origins import trace_calls
 from dynascope.parsers.printed_graph import Locate, as_python, read_nodes
 from dynascope.parsers.wrapper import Wrapper
-from dynascope.recording.model import CacheLookup, Location, Node
+from dynascope.recording.model import Location, Node
 from dynascope.text.names import identifier
 from dynascope.text.syntax import try_compile
 
@@ -53,11 +54,6 @@ _ABOUT_CODE = {
 }
 # The script is read at any depth, since it may name secrets.
 _SIGNS_OF_AOT = ("aot_forward_graph", "aot_inference_graph", "fx_graph_runnable")
-_CACHES = [
-    f"{cache}_cache_{end}"
-    for cache in ("fx_graph", "aotautograd")
-    for end in ("hit", "miss", "bypass", "hash")
-]
 _NO_LITERAL = re.compile(r"<(?<=[(\[ ]<)[a-zA-Z_]+[ .:]")  # Such as <function f at 0x...>.
 _REPLAYED = "torch's cache replayed it, so its comments may name another program's lines."
 
@@ -93,16 +89,12 @@ def _note_stage(process: Process, record: Record) -> None:
     process.compile_of(record).stages.append(record)
 
 
-@handles(*_CACHES, depth=Depth.CODE)
+@handles(*caches.RECORDS, depth=Depth.CODE)
 def _note_lookup(process: Process, record: Record) -> None:
-    compile, facts = process.compile_of(record), json.loads(record.payload)
-    cache, _, outcome = record.name.partition("_cache_")
-    outcome = str(facts.get("cache_state") or outcome)
-    reason = str(facts.get("cache_bypass_reason") or "")
-    process.emit(
-        events.CacheAsked(CacheLookup(cache, outcome, compile.id, str(facts.get("key") or ""), reason))
-    )
-    compile.was_replayed |= outcome == "hit"
+    compile = process.compile_of(record)
+    lookup = caches.read_lookup(record.name, record.payload, compile.id)
+    process.emit(events.CacheAsked(lookup))
+    compile.was_replayed |= lookup.outcome == "hit"
     kept.keep(process, record)
 
 

@@ -15,11 +15,13 @@ from dynascope.capture.logs import DebugLogs
 from dynascope.capture.newer_torch import NewerTorch
 from dynascope.capture.observer import Observer
 from dynascope.capture.page import Page
+from dynascope.capture.timeline import Timeline
 from dynascope.capture.trace import Trace
 from dynascope.numerics.observer import Numerics
 
 OBSERVERS: tuple[type[Observer], ...] = (
     Trace,
+    Timeline,
     Frames,
     Graphs,
     Caches,
