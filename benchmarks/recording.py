@@ -1,0 +1,83 @@
+"""What the recorder costs where compiling is cheap, so that it is not hidden behind Inductor's C++ compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import dynascope
+from benchmarks.measuring import Row, in_new_process
+
+
+def _processor_seconds(work: Callable[[], object], captured: bool) -> float:
+    """With capture's imports, its closing and its page."""
+    import torch
+
+    torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(2, requires_grad=True)).sum().backward()
+    torch.compiler.reset()  # torch's own lazy imports are now out of both sides.
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        used = sum(os.times()[:4])
+        with dynascope.prepare_debug(folder) if captured else contextlib.nullcontext():
+            work()
+        return sum(os.times()[:4]) - used
+
+
+def gpt2_step(captured: bool) -> float:
+    import torch
+    import transformers
+
+    config = transformers.GPT2Config(n_layer=4, n_embd=64, n_head=2, n_positions=32, vocab_size=256)
+    model = torch.compile(transformers.GPT2LMHeadModel(config), backend="aot_eager")
+    tokens = torch.randint(256, (2, 16))
+    return _processor_seconds(lambda: model(input_ids=tokens, labels=tokens).loss.backward(), captured)
+
+
+def tiny_functions(captured: bool) -> float:
+    import torch
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "tiny.py")
+        file.write_text("".join(f"def f{n}(x):\n    return x.sin() + {n}\n\n\n" for n in range(200)))
+        scope: dict[str, Any] = {"__name__": __name__}
+        exec(compile(file.read_text(), str(file), "exec"), scope)
+        functions = [torch.compile(scope[f"f{n}"], backend="eager") for n in range(200)]
+        return _processor_seconds(lambda: [function(torch.ones(4)) for function in functions], captured)
+
+
+def recompiles() -> list[int]:
+    """The bytes that the process hands to the system, and the size of the dump."""
+    import torch
+
+    compiled = torch.compile(lambda x, name: x + len(name), backend="eager")
+    limits = {"recompile_limit": 1000, "accumulated_recompile_limit": 1000}
+    with tempfile.TemporaryDirectory() as folder, torch._dynamo.config.patch(limits):
+        before = psutil.Process().io_counters().write_chars
+        with dynascope.prepare_debug(folder):
+            for number in range(501):
+                compiled(torch.ones(4), f"name {number}")
+        written = psutil.Process().io_counters().write_chars - before
+        return [written, sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())]
+
+
+def cost() -> Iterator[Row]:
+    torch_version = f"torch {version('torch')}"
+    for what, run, most in (
+        ("GPT-2 at 4 layers on aot_eager", gpt2_step, 1.05),
+        ("200 tiny functions on the eager backend", tiny_functions, 1.15),
+    ):
+        # One run varies by more than capture adds, so the sides take turns and each keeps its least time.
+        turns = [(in_new_process(run, False), in_new_process(run, True)) for _ in range(5)]
+        plain, watched = map(min, zip(*turns, strict=True))
+        detail = f"{watched:.2f} s and {plain:.2f} s; {torch_version}"
+        yield Row(f"Processor time of compiling {what} under capture", watched / plain, detail, at_most=most)
+    written, size = in_new_process(recompiles)
+    detail = f"{written / 1e6:.1f} MB and {size / 1e6:.1f} MB; {torch_version}"
+    yield Row("Bytes written for 500 recompiles, against the dump's size", written / size, detail, at_most=3)
