@@ -1,4 +1,4 @@
-"""What the recorder costs where compiling is cheap, so that it is not hidden behind Inductor's C++ compiler."""
+"""What the recorder costs where compiling is cheap, and no C++ compiler hides it."""
 
 from __future__ import annotations
 

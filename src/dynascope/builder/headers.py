@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable
+from functools import lru_cache
 
 from dynascope.recording.model import Location
 from dynascope.text.terminal import inert
@@ -13,7 +14,10 @@ _MOST_FILES = 6
 _MOST_RANGES = 12
 
 
+@lru_cache(maxsize=64)  # Most headers say the same of breakpoints.
 def comment(text: str) -> str:
+    if 0 < len(text) <= _WIDTH and text.isprintable() and text[0] != " ":
+        return f"# {text.rstrip()}\n"
     wrapped = textwrap.wrap(inert(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
     return "".join(f"# {line}\n" for line in wrapped)
 

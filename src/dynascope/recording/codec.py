@@ -10,11 +10,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from dynascope.recording.model import Location
+from dynascope.recording.model import DumpPath, Location
 
 T = TypeVar("T")
 StoreBulk = Callable[[Any, str, list[Any]], Any]
 FetchBulk = Callable[[str], Any]
+_PLAIN_HINTS = (str, int, bool, DumpPath, list[str], list[int])
 
 
 class _Field(NamedTuple):
@@ -57,25 +58,47 @@ def encode(
     Given `locations`, each location is entered there and becomes its number.
     """
 
-    def convert(value: Any) -> Any:
-        if type(value) is Location and locations is not None:
-            return locations.setdefault(value, len(locations))
+    return _Encoder(store_bulk, defaults, locations).convert(value)
+
+
+@cache
+def _plan(cls: Any) -> tuple[tuple[str, Any, bool, bool], ...]:
+    """Each field's name and default, whether it is JSON data as it stands, and whether it is a bulk list."""
+    return tuple((f.name, f.default, f.hint in _PLAIN_HINTS, f.bulk) for f in _fields(cls))
+
+
+class _Encoder:
+    """A large dump has a million values, so the common ones cost no call."""
+
+    def __init__(
+        self, store_bulk: StoreBulk | None, defaults: bool, locations: dict[Location, int] | None
+    ) -> None:
+        self._store_bulk, self._defaults, self._locations = store_bulk, defaults, locations
+
+    def convert(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is Location and self._locations is not None:
+            return self._locations.setdefault(value, len(self._locations))
+        if hasattr(kind, "__dataclass_fields__"):
+            data, defaults = {}, self._defaults
+            for name, default, is_plain, is_bulk in _plan(value.__class__):
+                item = getattr(value, name)
+                if not defaults and item == default:
+                    continue
+                if is_plain or item is None:
+                    data[name] = item
+                elif is_bulk and self._store_bulk:
+                    data[name] = self._store_bulk(value, name, item)
+                else:
+                    data[name] = self.convert(item)
+            return data
         if isinstance(value, (list, tuple)):
-            return [item if type(item) is str else convert(item) for item in value]
-        if value is None or isinstance(value, (str, int)):
-            return value
+            return [item if type(item) is str else self.convert(item) for item in value]
         if isinstance(value, float):
             return value if math.isfinite(value) else str(value)  # JSON has no NaN.
         if isinstance(value, dict):
-            return {key: convert(item) for key, item in value.items()}
-        data = {}
-        for name, _, default, bulk, _ in _fields(value.__class__):
-            item = getattr(value, name)
-            if defaults or item != default:
-                data[name] = store_bulk(value, name, item) if bulk and store_bulk else convert(item)
-        return data
-
-    return convert(value)
+            return {key: self.convert(item) for key, item in value.items()}
+        return value
 
 
 def is_inside(path: str) -> bool:

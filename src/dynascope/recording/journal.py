@@ -6,6 +6,7 @@ appended to a journal, which the loader applies on top of the manifest.
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 from typing import Any
@@ -22,6 +23,7 @@ class Journal:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._texts: dict[str, Any] = {}  # Each field's JSON, or that of each of its records.
+        self._values: dict[str, object] = {}  # Each other field as it was last written.
         self._records: dict[str, list[object]] = {}  # Each list as it was last written.
         self._positions: dict[int, tuple[str, int]] = {}
         self._touched: dict[int, object] = {}
@@ -75,12 +77,15 @@ class Journal:
 
     def _changes(self) -> list[str]:
         changes = []
-        touched, self._touched = self._touched, {}
+        touched: dict[str, list[int]] = {}
+        for name, at in filter(None, map(self._positions.get, self._touched)):
+            touched.setdefault(name, []).append(at)
+        self._touched = {}
         is_reordered, self._is_reordered = self._is_reordered, False
         for name in FIELDS:
             value = getattr(self._writer.recording, name)
             if not isinstance(value, list):
-                changes += self._set(name, value_text(value))
+                changes += self._set(name, value)
                 continue
             known, texts = self._records.setdefault(name, []), self._texts.setdefault(name, [])
             if known and (is_reordered or isinstance(known[0], str)):
@@ -89,16 +94,16 @@ class Journal:
                 if same < len(known):
                     del known[same:], texts[same:]
                     changes.append(f'{{"field": "{name}", "length": {same}}}')
-            places = (self._positions.get(key) for key in touched)
-            changed = [at for field, at in filter(None, places) if field == name and at < len(known)]
+            changed = [at for at in touched.get(name, ()) if at < len(known)]
             for at in (*changed, *range(len(known), len(value))):
                 changes += self._set_item(name, at, value[at])
         return changes
 
-    def _set(self, name: str, text: str) -> list[str]:
-        if self._texts.get(name) == text:
+    def _set(self, name: str, value: object) -> list[str]:
+        if name in self._texts and self._values[name] == value:
             return []
-        self._texts[name] = text
+        self._texts[name] = text = value_text(value)
+        self._values[name] = copy.copy(value)
         return [f'{{"field": "{name}", "value": {text}}}']
 
     def _set_item(self, name: str, at: int, record: object) -> list[str]:

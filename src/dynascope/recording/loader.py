@@ -182,11 +182,20 @@ def _find(root: Path, path: str) -> str | None:
     return None
 
 
+def _has_link(root: Path, target: str) -> bool:
+    """Far quicker than resolving both paths."""
+    while len(target) > len(os.fspath(root)):
+        if os.path.islink(target):
+            return True
+        target = os.path.dirname(target)
+    return False
+
+
 def _read(root: Path, path: str) -> str:
     target = _find(root, path) if is_inside(path) else None
     if target is None:
         raise DumpError(f"missing from the dump: {path}")
-    if not Path(target).resolve().is_relative_to(root.resolve()):
+    if _has_link(root, target) and not Path(target).resolve().is_relative_to(root.resolve()):
         raise DumpError(f"{path} is a link that leads outside the dump")
     try:
         if os.path.getsize(target) > MAX_FILE_BYTES:

@@ -14,6 +14,7 @@ from dynascope.recording.model import Compilation, Graph, Location, Recording, S
 SIGNATURE = '{"format": "dynascope"'
 FIELDS = tuple(field.name for field in fields(Recording))
 _ALWAYS = ("format_version", "complete")
+_dumps = json.JSONEncoder(check_circular=False).encode
 
 
 class Details:
@@ -36,7 +37,7 @@ class Details:
                 in_use.add(path)
             return path
 
-        return json.dumps(encode(record, store))
+        return _dumps(encode(record, store))
 
     def forget(self) -> None:
         self._saved.clear()
@@ -54,7 +55,7 @@ def manifest_text(recording: Recording, details: Details) -> tuple[str, set[str]
 
 
 def value_text(value: object) -> str:
-    return json.dumps(encode(value))
+    return _dumps(encode(value))
 
 
 def joined(values: Mapping[str, str | list[str]]) -> str:
@@ -82,8 +83,15 @@ def _owner(record: object, holder: object) -> str:
 def _list_text(items: list[Any]) -> str:
     locations: dict[Location, int] = {}
     data = encode(items, locations=locations)
-    places = map(json.dumps, encode(list(locations)))
-    return f'{{"locations": {_lines(places)},\n"items": {_lines(map(json.dumps, data))}}}\n'
+    return f'{{"locations": {_records(encode(list(locations)))},\n"items": {_records(data)}}}\n'
+
+
+def _records(items: list[Any]) -> str:
+    """As `_lines`, in one call of the encoder. Inside a JSON string, each quotation mark has a backslash."""
+    if not items or not items[0]:
+        return _dumps(items)
+    opening = f'{{"{next(iter(items[0]))}": '
+    return "[\n  " + _dumps(items)[1:-1].replace(f", {opening}", f",\n  {opening}") + "\n]"
 
 
 def _lines(items: Iterable[str]) -> str:

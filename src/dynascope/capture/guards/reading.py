@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Collection, Iterator
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from torch._guards import TracingContext
+from torch._dynamo.source import GlobalStateSource
+from torch._guards import GuardsSet, TracingContext
 
 from dynascope.capture.session import Session
 from dynascope.capture.sources import TORCH_FOLDER
 from dynascope.parsers.guards import SUBJECT, split_comment, without_addresses
 from dynascope.recording.model import Guard, Location
-from dynascope.recording.stacks import outside_torch
+from dynascope.recording.stacks import is_torchs
 
 _PLACE = re.compile(r"(.+?):(\d+) in ([^\s,]+)")
 
@@ -41,25 +44,38 @@ def leaves(manager: Any) -> Iterator[tuple[str, str, str]]:
 
 
 class GuardOrigins:
-    """Where the user's code stood as each guard was added. torch 2.8 keeps that only when it logs guards."""
+    """Where the user's code stood as each guard was added."""
 
     def __init__(self) -> None:
-        self.stacks: dict[int, tuple[Any, Any]] = {}
+        self.guards: dict[int, tuple[Any, Any]] = {}  # Each with its stack, unless torch keeps that.
 
     def note(self, guard: Any) -> None:
-        if id(guard) not in self.stacks:
-            self.stacks[id(guard)] = guard, guard.user_stack or TracingContext.extract_stack()
+        if id(guard) not in self.guards:
+            self.guards[id(guard)] = guard, None if _torch_keeps_stacks() else TracingContext.extract_stack()
+
+    def lines(self) -> Iterator[tuple[Any, Location]]:
+        for guard, noted in self.guards.values():
+            if stack := guard.user_stack or noted:
+                frame = next((f for f in reversed(stack) if not is_torchs(f.filename)), stack[-1])
+                yield guard, Location(frame.filename, frame.lineno or 0, frame.name)
+
+
+@cache
+def _torch_keeps_stacks() -> bool:
+    """torch 2.8 does so only when it logs guards."""
+    probe = GlobalStateSource().make_guard(print)
+    inspect.unwrap(GuardsSet.add)(GuardsSet(), probe, collect_debug_stack=False)
+    return probe.user_stack is not None
 
 
 def read_guards(session: Session, manager: Any, origins: GuardOrigins | None = None) -> list[Guard]:
     by_code: dict[str, Location] = {}
     by_subject: dict[str, Location] = {}
-    for added, stack in origins.stacks.values() if origins else ():
-        if place := outside_torch([Location(f.filename, f.lineno or 0, f.name) for f in stack]):
-            place = session.locate(place.file, place.line, place.function)
-            by_code.update(dict.fromkeys(added.code_list or (), place))
-            if added.name:
-                by_subject.setdefault(added.name, place)
+    for added, line in origins.lines() if origins else ():
+        session.locate(line.file, line.line, line.function)
+        by_code.update(dict.fromkeys(added.code_list or (), line))
+        if added.name:
+            by_subject.setdefault(added.name, line)
 
     guards, seen = [], set()
     comments: dict[str, Location | None] = {}
@@ -100,7 +116,12 @@ def place_in(comment: str, files: Collection[str]) -> Location | None:
 
 def _full_name(short: str, files: Collection[str]) -> str | None:
     """Undo torch's shortening of a file name, which drops the folders shared with torch itself."""
-    candidates = [os.path.join(folder, short) for folder in reversed(Path(TORCH_FOLDER, "_").parents)]
+    candidates = _candidates(short)
     known = (name for name in (short, *candidates) if name in files)
     clipped = (name for name in list(files) if name[2:] == short)  # With only "/" shared, it drops too much.
     return next(known, None) or next(clipped, None) or next(filter(os.path.isfile, candidates), None)
+
+
+@lru_cache(maxsize=1024)
+def _candidates(short: str) -> list[str]:
+    return [os.path.join(folder, short) for folder in reversed(Path(TORCH_FOLDER, "_").parents)]
