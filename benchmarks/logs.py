@@ -53,7 +53,9 @@ def repeat(seed: bytes, copies: int, path: Path) -> Path:
     frames = max(map(int, _FRAME_ID.findall(seed))) + 1
     with open(path, "wb") as file:
         for copy in range(copies):
-            file.write(_FRAME_ID.sub(lambda found, first=copy * frames: b"%d" % (int(found[0]) + first), seed))
+            file.write(
+                _FRAME_ID.sub(lambda found, first=copy * frames: b"%d" % (int(found[0]) + first), seed)
+            )
     return path
 
 
@@ -72,7 +74,9 @@ def cost_of(command: list[str]) -> Cost:
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, command
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return Cost(
+        usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    )
 
 
 def where_time_goes(*words: str) -> str:
@@ -89,12 +93,16 @@ def where_time_goes(*words: str) -> str:
 
 
 def against_tlparse() -> Iterator[Row]:
-    tlparse = shutil.which("tlparse", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]))
+    tlparse = shutil.which(
+        "tlparse", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    )
     if tlparse is None:
         raise Unavailable("pip install tlparse")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        in_new_process(job, env={"TORCH_TRACE": str(folder / "seed"), "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")})
+        in_new_process(
+            job, env={"TORCH_TRACE": str(folder / "seed"), "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
+        )
         seed = max((folder / "seed").iterdir(), key=os.path.getsize).read_bytes()
         yield from measure(seed, tlparse, folder)
 
@@ -115,8 +123,20 @@ def measure(seed: bytes, tlparse: str, folder: Path) -> Iterator[Row]:
         detail = f"{mine.seconds:.2f} s and {other.seconds:.2f} s"
         if other.seconds < target * mine.seconds:
             detail += f"; the time goes to {in_new_process(where_time_goes, *words, str(large))}"
-        yield Row(f"Speed of `{words[0]}` on {log}, against `{peer}`", other.seconds / mine.seconds, detail, at_least=target)
+        yield Row(
+            f"Speed of `{words[0]}` on {log}, against `{peer}`",
+            other.seconds / mine.seconds,
+            detail,
+            at_least=target,
+        )
         sizes = f"{mine.mebibytes:.0f} MiB and {other.mebibytes:.0f} MiB"
-        yield Row("Its peak memory, against the same", mine.mebibytes / other.mebibytes, sizes, at_most=1 / 3 if flags else math.inf)
+        yield Row(
+            "Its peak memory, against the same",
+            mine.mebibytes / other.mebibytes,
+            sizes,
+            at_most=1 / 3 if flags else math.inf,
+        )
         times = f"{mine.seconds:.2f} s and {tenth.seconds:.2f} s"
-        yield Row("Its time, against that for a tenth of the log", mine.seconds / tenth.seconds, times, at_most=12)
+        yield Row(
+            "Its time, against that for a tenth of the log", mine.seconds / tenth.seconds, times, at_most=12
+        )

@@ -19,7 +19,9 @@ KERNELS = HERE / "layer.py"
 def trace(logs, dump, *programs, **env):
     pytest.importorskip("torch")
     words = [sys.executable, HERE / "traced.py", dump, *programs]
-    result = subprocess.run(words, env={**os.environ, "TORCH_TRACE": str(logs), **env}, capture_output=True, text=True)
+    result = subprocess.run(
+        words, env={**os.environ, "TORCH_TRACE": str(logs), **env}, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr[-5000:]
     return logs
 
@@ -68,7 +70,11 @@ def assert_same_breaks(live, log):
 def nodes_of(recording):
     return [
         (graph.compilation, stage.kind, stage.direction, node.name, node.op, node.target, node.inputs)
-        + ([(v.shape, v.dtype, v.stride) for v in node.values] if len(node.values) == 1 and node.op != "output" else [],)
+        + (
+            [(v.shape, v.dtype, v.stride) for v in node.values]
+            if len(node.values) == 1 and node.op != "output"
+            else [],
+        )
         for graph in recording.graphs
         for kind in ("captured", "joint", "forward", "backward", "post_grad")
         for stage in graph.stages
@@ -77,7 +83,9 @@ def nodes_of(recording):
 
 
 def test_compilations(pair):
-    live, log = ([(c.id, c.function, bool(c.transformed), len(c.graphs)) for c in r.compilations] for r in pair)
+    live, log = (
+        [(c.id, c.function, bool(c.transformed), len(c.graphs)) for c in r.compilations] for r in pair
+    )
     assert log == live and len(log) > 60
 
 
@@ -94,9 +102,13 @@ def test_the_way_to_a_nested_break(answers):
 
 def test_recompiles(pair):
     live, log = pair
-    assert [(r.compilation, r.limit) for r in log.recompiles] == [(r.compilation, r.limit) for r in live.recompiles]
+    assert [(r.compilation, r.limit) for r in log.recompiles] == [
+        (r.compilation, r.limit) for r in live.recompiles
+    ]
     valued = 0
-    for a, b in ((x.failures[0], y.failures[0]) for x, y in zip(live.recompiles, log.recompiles, strict=True)):
+    for a, b in (
+        (x.failures[0], y.failures[0]) for x, y in zip(live.recompiles, log.recompiles, strict=True)
+    ):
         assert (b.subject, b.entry) == (a.subject, a.entry)
         assert b.kind == a.kind or (a.subject, b.kind) == ("mode", "identity")  # A log has an enum's address.
         assert b.old in (a.old, "") and b.new in (a.new, "", "?")
@@ -122,7 +134,12 @@ def test_graphs(pair):
 
 def test_arguments_and_lines_of_nodes(pair):
     live, log = (
-        [(n.name, n.arguments, n.stack[-1:]) for g in r.graphs for n in g.stage("captured").nodes if n.op.startswith("call")]
+        [
+            (n.name, n.arguments, n.stack[-1:])
+            for g in r.graphs
+            for n in g.stage("captured").nodes
+            if n.op.startswith("call")
+        ]
         for r in pair
     )
     assert log == live
@@ -154,7 +171,9 @@ def test_provenance_gives_each_kernel_its_nodes(root):
 def test_both_have_a_timeline_that_agrees_with_the_metrics(pair):
     for recording in pair:
         last = recording.compilations[-1]
-        (whole,) = (s for s in recording.spans if (s.name, s.compilation) == ("entire_frame_compile", last.id))
+        (whole,) = (
+            s for s in recording.spans if (s.name, s.compilation) == ("entire_frame_compile", last.id)
+        )
         assert whole.seconds == pytest.approx(sum(last.seconds.values()) - last.seconds["backward"], rel=0.2)
 
 
@@ -172,8 +191,13 @@ def test_a_cache_hit_does_not_blame_the_program_that_filled_the_cache(tmp_path):
     first = shutil.copy(KERNELS, tmp_path / "first.py")
     (dump,) = open_run(trace(tmp_path / "logs", "-", first, moved))
     replayed = dump.recording.graphs[-1]
-    assert any(each.outcome == "hit" and each.compilation == replayed.compilation for each in dump.recording.cache_lookups)
-    places = {(at.file, at.line) for node in replayed.stage("post_grad", "forward").nodes for at in node.stack}
+    assert any(
+        each.outcome == "hit" and each.compilation == replayed.compilation
+        for each in dump.recording.cache_lookups
+    )
+    places = {
+        (at.file, at.line) for node in replayed.stage("post_grad", "forward").nodes for at in node.stack
+    }
     assert (str(moved), marked(moved, "sine")) in places and {file for file, _ in places} == {str(moved)}
 
 

@@ -192,7 +192,10 @@ class _Items:
         if any(group.hit_limit for group in diagnosis.recompiles):
             causes.reverse()
         sections = [
-            _Section(f"The {'log' if diagnosis.from_log else 'dump'} is damaged", [self._sentence(text) for text in diagnosis.problems]),
+            _Section(
+                f"The {'log' if diagnosis.from_log else 'dump'} is damaged",
+                [self._sentence(text) for text in diagnosis.problems],
+            ),
             _Section("Compiler errors", [self.error(error) for error in diagnosis.errors]),
             _Section("Wrong numbers", [self._finding(finding) for finding in diagnosis.findings]),
             _Section("Ranks differ", [self._rank_group(g, rank_groups[0]) for g in rank_groups[1:]]),

@@ -28,6 +28,8 @@ class Timeline(Observer):
         if record.kind != "chromium_event":
             if session.options.use_cache:  # Otherwise every miss is our own doing.
                 session.emit(events.CacheAsked(caches.read_lookup(record.kind, record.payload, compilation)))
-        elif (span := self._thread.phases.read(record.payload)) and (span.seconds or session.options.use_cache):
+        elif (span := self._thread.phases.read(record.payload)) and (
+            span.seconds or session.options.use_cache
+        ):
             span.compilation = compilation
             session.emit(events.PhaseTimed(span))

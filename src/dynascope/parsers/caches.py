@@ -7,7 +7,9 @@ import json
 from dynascope.recording.model import CacheLookup
 
 RECORDS = frozenset(
-    f"{cache}_cache_{end}" for cache in ("fx_graph", "aotautograd") for end in ("hit", "miss", "bypass", "hash")
+    f"{cache}_cache_{end}"
+    for cache in ("fx_graph", "aotautograd")
+    for end in ("hit", "miss", "bypass", "hash")
 )
 
 

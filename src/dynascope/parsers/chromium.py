@@ -36,10 +36,14 @@ class Phases:
     def unfinished(self) -> Iterator[Span]:
         """A job that hung or was killed leaves the phases that it was in."""
         for name, starts in self._starts.items():
-            yield from (_span(name, start, self._latest, {"unfinished": "the log stops here"}) for start in starts)
+            yield from (
+                _span(name, start, self._latest, {"unfinished": "the log stops here"}) for start in starts
+            )
 
 
 def _span(name: str, start: float, end: float, facts: Mapping[str, Any]) -> Span:
     texts = {key: str(value) for key, value in facts.items()} if len(facts) <= _MOST_DETAILS else {}
-    details = {key: text for key, text in texts.items() if key != "compile_id" and len(text) <= _LONGEST_DETAIL}
+    details = {
+        key: text for key, text in texts.items() if key != "compile_id" and len(text) <= _LONGEST_DETAIL
+    }
     return Span(name, round(start, 6), round(max(end - start, 0.0), 6), "", details)

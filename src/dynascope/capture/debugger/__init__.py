@@ -1,1 +1,1 @@
-"""What a debugger needs in order to stop in a dump's files."""
+"""`debug()` and the pauses at which a debugger takes over."""

@@ -12,13 +12,13 @@ from typing import Any
 
 from dynascope.builder import events
 from dynascope.builder.headers import as_comment, comment
-from dynascope.capture.debugger.stepping import line_table
-from dynascope.capture.debugger.warning_lines import keep_warnings_at
 from dynascope.capture.dynamo.pickles import write_bytecode
 from dynascope.capture.dynamo.rendering import render_frame
 from dynascope.capture.dynamo.resumes import resume_functions
 from dynascope.capture.observer import Frame, Observer
 from dynascope.capture.session import Session
+from dynascope.capture.stepping.relocation import line_table
+from dynascope.capture.stepping.warning_lines import keep_warnings_at
 from dynascope.decompiler import DecompilationError, source_maps
 from dynascope.recording.model import Instruction, LineLink
 from dynascope.text.names import GRAPH_PREFIX, identifier

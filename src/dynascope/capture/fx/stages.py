@@ -12,11 +12,11 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from dynascope.builder import events
 from dynascope.builder.headers import as_comment
-from dynascope.capture.debugger.stepping import adopt_lines, is_same_code
 from dynascope.capture.fx.boxed import boxed_code
 from dynascope.capture.fx.listing import IMPORT, list_graph
 from dynascope.capture.fx.nodes import describe_nodes
 from dynascope.capture.session import Session
+from dynascope.capture.stepping.relocation import adopt_lines, is_same_code
 from dynascope.recording.model import Graph, Stage
 from dynascope.text.names import identifier
 from dynascope.text.syntax import try_compile

@@ -8,12 +8,12 @@ from types import FunctionType
 from typing import Any
 
 from dynascope.builder import events
-from dynascope.capture.debugger.stepping import relocate
 from dynascope.capture.fx.stages import write_printed_stage, write_stage
 from dynascope.capture.inductor import gdb
 from dynascope.capture.inductor.ir_text import IrPrinter
 from dynascope.capture.inductor.schedule import Schedule
 from dynascope.capture.session import Session
+from dynascope.capture.stepping.relocation import relocate
 from dynascope.recording.model import Graph
 
 

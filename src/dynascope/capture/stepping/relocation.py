@@ -7,7 +7,7 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from dynascope.capture.debugger.warning_lines import keep_warnings_at
+from dynascope.capture.stepping.warning_lines import keep_warnings_at
 
 _before_relocation: weakref.WeakKeyDictionary[FunctionType, CodeType] = weakref.WeakKeyDictionary()
 
