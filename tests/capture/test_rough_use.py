@@ -192,7 +192,7 @@ def test_a_module_freed_before_exit(tmp_path):
         del net
         gc.collect()
         assert freed() is None
-    assert "['weight']" in (tmp_path / "full_code_for_forward_0.py").read_text()
+    assert "['weight']" in (tmp_path / "guards/forward_0.0.txt").read_text()
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from dynascope.analysis.breaks import BreakGroup, group_breaks
 from dynascope.analysis.parts import Part, as_parts, name_ranks
-from dynascope.analysis.places import Place, function_label
+from dynascope.analysis.places import Place
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
 from dynascope.recording import Dump
 from dynascope.text.terminal import counted, listed
@@ -159,7 +159,7 @@ def blind_spots(parts: Sequence[Part]) -> list[str]:
 
 def _unseen(part: Part) -> list[str]:
     earlier = (part.origin(c.function) for c in part.recording.compilations if c.before_capture)
-    names = listed(list(dict.fromkeys(function_label(function.name) for function in earlier)), 4)
+    names = listed(list(dict.fromkeys(part.name(function.id) for function in earlier)), 4)
     cure = "call torch.compiler.reset() first"
     before = [f"the breaks and recompiles of {names}, compiled before the capture: {cure}"] if names else []
     return [*part.recording.unseen, *before]
@@ -175,7 +175,7 @@ def _notes(part: Part) -> list[str]:
         notes.append(f"numerics: no finding in {counted(compared, 'graph')} compared with eager")
     if not recording.complete:
         busy = [part.compilations[id].function for id in recording.in_progress if id in part.compilations]
-        names = ", ".join(function_label(part.function(id).name) for id in busy)
+        names = ", ".join(part.name(id) for id in busy)
         during = f" while compiling {names}" if busy else ""
         notes.insert(0, f"the recording stops{during}: the job was killed, or is still running")
     return notes
@@ -232,7 +232,7 @@ def _skips(parts: Sequence[Part]) -> list[Skip]:
         parts, lambda p: p.recording.skips, lambda p, s: (p.places.key(s.location), s.name, s.kind)
     )
     skips = [
-        Skip(function_label(s.name), s.kind, s.reason, part.places.maybe(s.location), ranks)
+        Skip(part.skipped_name(s), s.kind, s.reason, part.places.maybe(s.location), ranks)
         for part, s, ranks in merged
     ]
     return sorted(skips, key=lambda skip: skip.kind in HARMLESS_SKIPS)

@@ -29,6 +29,7 @@ def compare(a: Part, b: Part, *, guards: bool = True) -> list[Difference]:
     for old, new in pair_up(
         _families(a),
         _families(b),
+        lambda f: (f.label, f.name, f.file, f.source),
         lambda f: (f.name, f.file, f.source),
         lambda f: (f.name, f.source),
         lambda f: (f.name, f.file, f.operators),
@@ -109,6 +110,7 @@ def _recompiles(a: Part, b: Part) -> Iterator[Difference]:
         in_order(b),
         lambda g: (function(g), g.kind, g.subject, outcome(g)),
         lambda g: (function(g), g.kind, g.subject),
+        lambda g: (function(g).rpartition(".")[2], g.kind, g.subject),  # An older dump has no classes.
         lambda g: (g.kind, g.subject),
         lambda g: (function(g), g.kind, g.old, g.new),
     ):
@@ -133,6 +135,10 @@ class _Family:
     file: tuple[str, ...] = ()
     source: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.part.name(self.function.id)
 
     @property
     def place(self) -> Place | None:
@@ -168,24 +174,24 @@ def _compare_families(old: _Family | None, new: _Family | None, guards: bool) ->
     if not (old and new):
         if family := old or new:
             places = (old.place if old else None, new.place if new else None)
-            yield Difference("functions", family.name, f"compiled {only_in(old)}", "", "", *places)
+            yield Difference("functions", family.label, f"compiled {only_in(old)}", "", "", *places)
         return
     if len(old.members) != len(new.members):
         # It was cut at other places, so only the operators from start to end can be compared.
         a, b = (family.graphs(family.first_entries()) for family in (old, new))
         sizes = (counted(len(family.members), "frame") for family in (old, new))
-        yield Difference("functions", new.name, "compiled as {} in A and {} in B".format(*sizes))
-        yield from compare_graphs(new.name, old.part, a, new.part, b, whole=False)
+        yield Difference("functions", new.label, "compiled as {} in A and {} in B".format(*sizes))
+        yield from compare_graphs(new.label, old.part, a, new.part, b, whole=False)
         return
     recompiled = len(old.part.recording.recompiles) != len(new.part.recording.recompiles)
     for before, after in zip(old.members.values(), new.members.values(), strict=True):
         if len(before) != len(after) and not recompiled:
-            yield Difference("functions", new.name, f"{len(before)} cache entries in A, {len(after)} in B")
+            yield Difference("functions", new.label, f"{len(before)} cache entries in A, {len(after)} in B")
         for x, y in zip(before, after, strict=False):
             if guards:
-                yield from _guards(new.name, old.part, x.guards, new.part, y.guards)
+                yield from _guards(new.label, old.part, x.guards, new.part, y.guards)
             a, b = old.graphs([x]), new.graphs([y])
-            yield from compare_graphs(new.name, old.part, a, new.part, b, whole=len(a) == len(b) == 1)
+            yield from compare_graphs(new.label, old.part, a, new.part, b, whole=len(a) == len(b) == 1)
 
 
 def _guards(

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from dynascope.analysis.breaks import BreakGroup, group_breaks
 from dynascope.analysis.graphs import describe_values, is_operator, operator_name
 from dynascope.analysis.parts import Part
-from dynascope.analysis.places import Place, function_label, path_parts
+from dynascope.analysis.places import Place, path_parts
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
 from dynascope.recording import Location
 from dynascope.recording.model import Graph, Kernel, Node
@@ -84,7 +84,7 @@ def explain_line(part: Part, file: str, line: int) -> LineAnswer:
             graphs.append(
                 GraphAnswer(
                     graph=graph.name,
-                    function=function_label(part.function_of(graph).name),
+                    function=part.name(part.function_of(graph).id),
                     backend=graph.backend,
                     nodes=[_node(part, node) for node in nodes],
                     kernels=[_kernel(part, graph, kernel, here) for kernel in kernels],
@@ -153,7 +153,7 @@ def _skipped(part: Part, file: str, line: int) -> Iterator[str]:
     for skip in part.recording.skips:
         start = skip.location
         if start and start.file == file and start.line <= line <= max(ends.get(start, 0), start.line):
-            yield f"{function_label(skip.name)}: {skip.reason}"
+            yield f"{part.skipped_name(skip)}: {skip.reason}"
 
 
 def _nearest(part: Part, file: str, line: int) -> list[Place]:

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from dynascope.analysis.places import Places
 from dynascope.recording import Dump, Location
-from dynascope.recording.model import Compilation, Function, Graph
+from dynascope.recording.labels import function_labels, origin
+from dynascope.recording.model import Compilation, Function, Graph, SkippedFrame
+from dynascope.text.names import function_label
 
 
 class Part:
@@ -43,12 +45,21 @@ class Part:
 
     def origin(self, id: str) -> Function:
         """The user's function that the function of that id is, or continues."""
-        seen = {id}
-        function = self.function(id)
-        while function.resume_of and function.resume_of not in seen:
-            seen.add(function.resume_of)
-            function = self.function(function.resume_of)
-        return function
+        return origin(self.functions, self.function(id))
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return function_labels(self.recording, numbered=False)
+
+    def name(self, id: str) -> str:
+        """What people call the function of that id."""
+        return self._labels.get(id, id)
+
+    def skipped_name(self, skip: SkippedFrame) -> str:
+        compilation = self.compilations.get(skip.compilation)
+        if compilation and self.function(compilation.function).name == skip.name:
+            return self.name(compilation.function)
+        return function_label(skip.name)
 
     def in_torch(self, location: Location) -> bool:
         return self.places.name(location.file).startswith("torch/")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dynascope.recording import Dump, Location
-from dynascope.text.names import RESUME_NAME, plain_name
+from dynascope.text.names import plain_name
 from dynascope.text.terminal import SOURCE_WIDTH, Line, clip
 
 
@@ -28,11 +28,6 @@ class Place:
 def path_parts(file: str) -> tuple[str, ...]:
     """A path's components, whichever system it comes from."""
     return tuple(part for part in re.split(r"[/\\]", file) if part not in ("", "."))
-
-
-def function_label(function: str) -> str:
-    match = RESUME_NAME.fullmatch(function)
-    return f"{match[1]} (after line {match[2]})" if match else function
 
 
 def place_piece(place: Place | None) -> tuple[str, str]:

@@ -15,7 +15,6 @@ from dynascope.analysis.diff import compare
 from dynascope.analysis.diff_graphs import code_lines
 from dynascope.analysis.difference import Difference
 from dynascope.analysis.parts import Part
-from dynascope.analysis.places import function_label
 from dynascope.recording import DumpError
 
 MAX_EXPLAINED = 8
@@ -66,7 +65,7 @@ def _collectives(a: Part, b: Part) -> Iterator[Difference]:
 
 def _scheduled(part: Part) -> list[tuple[str, str]]:
     return [
-        (function_label(part.function_of(graph).name), name.removeprefix("torch.ops."))
+        (part.name(part.function_of(graph).id), name.removeprefix("torch.ops."))
         for graph in part.recording.graphs
         for name in graph.collectives
     ]
@@ -77,11 +76,9 @@ def _cache_hits(a: Part, b: Part) -> Iterator[Difference]:
     old, new = _lookups(a), _lookups(b)
     differing = [key for key in old if key in new and old[key] != new[key]]
     for key in differing[:1]:
-        function = b.function(b.compilations[key].function).name if key in b.compilations else ""
+        function = b.name(b.compilations[key].function) if key in b.compilations else ""
         message = "torch's caches answered differently"
-        yield Difference(
-            "caches", function_label(function), message, old[key], new[key], count=len(differing)
-        )
+        yield Difference("caches", function, message, old[key], new[key], count=len(differing))
 
 
 def _lookups(part: Part) -> dict[str, str]:

@@ -14,9 +14,10 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from dynascope.analysis.parts import Part
-from dynascope.analysis.places import Place, function_label
-from dynascope.analysis.remedies import describe_change, describe_failure, recompile_remedy
+from dynascope.analysis.places import Place
+from dynascope.analysis.remedies import describe_failure, recompile_remedy
 from dynascope.recording.model import GuardFailure, Recompile
+from dynascope.text.changes import describe_change
 
 _SIZES = {"shape", "shape_condition", "dimensions", "stride"}
 _OF_TENSORS = {*_SIZES, "dtype", "device", "requires_grad", "dispatch_keys"}
@@ -160,4 +161,4 @@ def _group(members: list[_Member]) -> RecompileGroup:
 
 
 def _name(member: _Member) -> str:
-    return function_label(member.part.function(member.recompile.function).name)
+    return member.part.name(member.recompile.function)

@@ -16,8 +16,8 @@ from dynascope.analysis.parts import name_ranks
 from dynascope.analysis.places import Place, place_line, place_piece
 from dynascope.analysis.ranks import RankGroup
 from dynascope.analysis.recompiles import RecompileGroup
-from dynascope.analysis.remedies import short_guard
 from dynascope.recording import DumpError, load_all
+from dynascope.text.changes import short_guard
 from dynascope.text.terminal import (
     BLANK,
     SOURCE_WIDTH,

@@ -153,6 +153,7 @@ class CompilationBegan(Event[Compilation]):
     compile_id: str  # torch's, which recurs after a reset.
     function: str
     before_capture: bool = False
+    label: str = ""
 
 
 @dataclass

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 
 from dynascope.builder import events, full_code
 from dynascope.builder.draft import Draft
 from dynascope.builder.headers import header
 from dynascope.parsers.metrics import stage_seconds
+from dynascope.recording.labels import is_wrapper
 from dynascope.recording.model import Compilation, Function, Instruction, Location, TransformedCode
 from dynascope.text.names import RESUME_PREFIX, identifier
+from dynascope.text.terminal import listed
 
 
 def add_function(draft: Draft, event: events.FunctionSeen) -> Function:
@@ -35,7 +38,8 @@ def begin_compilation(draft: Draft, event: events.CompilationBegan) -> Compilati
     repeats = int(draft.numbered(f"{{}}#{event.compile_id}").partition("#")[0])
     name = f"{event.compile_id}#{repeats + 1}" if repeats else event.compile_id
     compilation = draft.compilations[name] = Compilation(name, event.function)
-    compilation.before_capture = event.before_capture
+    compilation.before_capture, compilation.label = event.before_capture, event.label
+    _relabel(draft, compilation)
     recording = draft.recording
     recording.compilations.append(compilation)
     if event.before_capture and recording.in_progress:
@@ -46,9 +50,23 @@ def begin_compilation(draft: Draft, event: events.CompilationBegan) -> Compilati
     return compilation
 
 
+class _Labels(defaultdict[str, dict[str, None]]):
+    """By function, those of its compilations."""
+
+    def __init__(self) -> None:
+        super().__init__(dict)
+
+
+def _relabel(draft: Draft, compilation: Compilation) -> None:
+    labels = draft.state(_Labels)[compilation.function]
+    if compilation.label and compilation.label not in labels:
+        labels[compilation.label] = None
+        draft.changing(draft.functions[compilation.function]).label = listed(list(labels), 2, " / ")
+
+
 def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> events.Written:
     compilation = draft.changing(draft.compilations[event.compilation])
-    opening = _header(draft.functions[compilation.function], compilation, event)
+    opening = _header(draft, compilation, event)
     file = draft.write(
         f"{event.name}.py",
         opening + event.text,
@@ -61,7 +79,7 @@ def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> event
         file.path,
         event.error,
         verdict=event.verdict,
-        literal=event.literal,
+        literal=event.literal.split("\n")[:-1],
         links=[replace(link, line=link.line + shift) for link in event.links],
         original_bytecode=event.original_bytecode,
         bytecode=[Instruction(i.offset, i.text, i.line and i.line + shift) for i in event.bytecode],
@@ -70,8 +88,11 @@ def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> event
     return events.Written(file.path, shift)
 
 
-def _header(function: Function, compilation: Compilation, event: events.CodeTransformed) -> str:
-    what = f"What Dynamo runs in place of {function.name}"
+def _header(draft: Draft, compilation: Compilation, event: events.CodeTransformed) -> str:
+    function = draft.functions[compilation.function]
+    what = f"What Dynamo runs in place of {compilation.label or full_code.title(draft, function)}"
+    if is_wrapper(function):
+        what += f" and its wrapper {function.name}"
     if function.name.startswith(RESUME_PREFIX):
         what += ", which carries on after a graph break"
     breakpoints = "yes, on every backend. What runs is Dynamo's own bytecode, mapped onto these lines."

@@ -223,13 +223,13 @@ class Session:
             return self._functions[id(code)][1]
 
     def begin_compilation(
-        self, compile_id: Any, code: CodeType, *, before_capture: bool = False
+        self, compile_id: Any, code: CodeType, *, before_capture: bool = False, label: str = ""
     ) -> Compilation:
         self.writer.secrets.learn()
         with self.attempt("looking for edited files"):
             self.sources.follow_edits(code)
         function = self.function_for(code)
-        compilation = self.emit(events.CompilationBegan(str(compile_id), function.id, before_capture))
+        compilation = self.emit(events.CompilationBegan(str(compile_id), function.id, before_capture, label))
         # torch counts from 0/0 again after a reset, so the id's object is what identifies a compilation.
         self._compilations[id(compile_id)] = compile_id, compilation
         return compilation

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from itertools import dropwhile, groupby
 
 from dynascope.analysis.parts import Part
-from dynascope.analysis.remedies import describe_failure, short_guard
-from dynascope.explorer.guards import GuardGroup, group_guards
-from dynascope.explorer.labels import function_labels, wraps_module
+from dynascope.analysis.remedies import describe_failure
 from dynascope.recording import Dump
+from dynascope.recording.guards import GuardGroup, group_guards
+from dynascope.recording.labels import function_labels, wraps_module
 from dynascope.recording.model import Compilation, Function, Graph, Guard
+from dynascope.text.changes import short_guard
 from dynascope.text.terminal import counted
 
 MAX_DEPTH = 50  # Resume functions within resume functions. Deeper ones continue at the top of the tree.

@@ -17,10 +17,11 @@ from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.ranks import group_ranks
 from dynascope.analysis.remedies import break_cause, describe_failure
 from dynascope.analysis.why_text import EFFECTS, OBSTACLES, STAGE_NAMES
-from dynascope.explorer.guards import group_guards
-from dynascope.explorer.labels import describe_tensor, function_labels
+from dynascope.explorer.labels import describe_tensor
 from dynascope.recording import Dump, Location
 from dynascope.recording.codec import encode
+from dynascope.recording.guards import group_guards
+from dynascope.recording.labels import function_labels
 from dynascope.recording.model import Node
 from dynascope.text.terminal import plain
 
@@ -86,7 +87,9 @@ class _Table:
         if field == "nodes":
             return self.add_json(_pack_nodes(items))
         data = encode(group_guards(items) if field == "guards" else items, defaults=True)
-        return self.add_json(data) if field in ("guards", "bytecode", "original_bytecode") else data
+        return (
+            self.add_json(data) if field in ("guards", "literal", "bytecode", "original_bytecode") else data
+        )
 
 
 def _part(part: Part, table: _Table) -> dict[str, Any]:
@@ -118,7 +121,7 @@ def _texts(part: Part, table: _Table) -> list[tuple[str, int]]:
     paths += [
         f.path
         for f in recording.files
-        if f.path.endswith(_SHOWN_SUFFIXES) and f.kind not in ("log", "details")
+        if f.path.endswith(_SHOWN_SUFFIXES) and f.kind not in ("log", "details", "guards")
     ]
     texts = ((path, part.dump.read_text(path)) for path in dict.fromkeys(paths))
     kept = {file.path for file in recording.files if file.kind == "record"}

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dynascope.analysis.remedies import describe_failure, recompile_remedy, short_guard
+from dynascope.analysis.remedies import describe_failure, recompile_remedy
 from dynascope.recording.model import GuardFailure
+from dynascope.text.changes import short_guard
 from dynascope.text.terminal import SOURCE_WIDTH, Line, clip, inert, listed, plain
 from dynascope.torch_internals.presence import require_torch
 

@@ -65,6 +65,7 @@ class Function:
     last_line: int = 0
     resume_of: str = ""  # The id of the function that this one continues.
     full_code: DumpPath = ""
+    label: str = ""  # What people call it, such as Net.forward: its compilations' labels together.
 
 
 @dataclass(slots=True)
@@ -98,12 +99,8 @@ class TransformedCode:
 
     file: DumpPath = ""
     error: str = ""  # Why it could not be decompiled, if so.
-    verdict: str = (
-        ""  # On its readable text: "proven", or "not proven: " and why the file has the literal one.
-    )
-    literal: str = field(
-        default="", metadata=BULK
-    )  # One statement for each step, unless the file holds that.
+    verdict: str = ""  # On its readable text: "proven", or "not proven: " and why the file has the literal.
+    literal: list[str] = field(default_factory=list, metadata=BULK)  # Its lines, unless the file holds them.
     links: list[LineLink] = field(default_factory=list, metadata=BULK)
     original_bytecode: list[Instruction] = field(default_factory=list, metadata=BULK)
     bytecode: list[Instruction] = field(default_factory=list, metadata=BULK)
@@ -122,6 +119,7 @@ class Compilation:
     resumes: list[str] = field(default_factory=list)  # Ids of the resume functions that it calls.
     seconds: dict[str, float] = field(default_factory=dict)  # Compile time by stage.
     before_capture: bool = False  # Compiled before the block, so its later stages were not seen.
+    label: str = ""  # What was called. A decorator's wrapper is one function for all that it decorates.
 
 
 @dataclass(slots=True)

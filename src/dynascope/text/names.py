@@ -92,3 +92,8 @@ def plain_name(function: str) -> str:
     """The user's name for a function, given its own or that of a resume function made from it."""
     match = RESUME_NAME.fullmatch(function)
     return match[1] if match else function
+
+
+def function_label(function: str) -> str:
+    match = RESUME_NAME.fullmatch(function)
+    return f"{match[1]} (after line {match[2]})" if match else function

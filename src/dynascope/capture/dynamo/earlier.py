@@ -12,6 +12,7 @@ from dynascope.builder import events
 from dynascope.capture import blocks
 from dynascope.capture.closing import some
 from dynascope.capture.dynamo.frames import backend_name
+from dynascope.capture.dynamo.naming import frame_label
 from dynascope.capture.dynamo.transformed import record_frame
 from dynascope.capture.fx.graphs import graph_module_behind
 from dynascope.capture.fx.stages import write_stage
@@ -82,7 +83,9 @@ def record_entries(session: Session, code: CodeType) -> bool:
 
 
 def _record_entry(session: Session, code: CodeType, entry: Any) -> None:
-    compilation = session.begin_compilation(entry.compile_id, code, before_capture=True)
+    compilation = session.begin_compilation(
+        entry.compile_id, code, before_capture=True, label=frame_label(code, {})
+    )
     try:
         scope = entry.guard_manager.global_scope["G"]
         with session.shorten.within(scope):

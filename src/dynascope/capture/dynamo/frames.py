@@ -12,6 +12,7 @@ from typing import Any
 from torch._dynamo import convert_frame, exc
 
 from dynascope.builder import events
+from dynascope.capture.dynamo.naming import frame_label
 from dynascope.capture.guards.reading import GuardOrigins, read_guards
 from dynascope.capture.observer import Frame, Observer
 from dynascope.recording.model import Compilation, Graph
@@ -48,7 +49,8 @@ class Frames(Observer):
         session, underway = self.session, None
         with session.shorten.within(call["globals"] or {}):
             with session.lock, session.attempt("starting a compilation"):
-                compilation = session.begin_compilation(call["compile_id"], call["code"])
+                label = frame_label(call["code"], call["locals"] or {})
+                compilation = session.begin_compilation(call["compile_id"], call["code"], label=label)
                 underway = _Underway(compilation, call["globals"], bool(call["export"]), GuardOrigins())
                 session.save()
             if underway:

@@ -70,6 +70,11 @@ export function documentsOf(part, entry) {
   });
 }
 
+/** Whether the entry's file has readable text. Otherwise it has the literal text. */
+export function isProven(code) {
+  return code?.verdict === "proven";
+}
+
 function frameDocuments(part, entry) {
   const code = entry.transformed;
   if (!code?.file) return [];
@@ -98,14 +103,18 @@ function frameDocuments(part, entry) {
       ...meaning(row.number),
       resumes: resumes(row),
     }));
-  const warning = code.error && `This code could not be decompiled: ${code.error}`;
+  const warning =
+    (code.error && `This code could not be decompiled: ${code.error}`) ||
+    (!isProven(code) && code.verdict && `This is the literal text. The readable one is ${code.verdict}`);
+  const literal = () => numberedRows(part.bulk(code.literal));
   return [
     describeDocument("bytecode", "Original bytecode", original, { language: "bytecode" }),
     describeDocument("new_bytecode", "Transformed bytecode", listing(code.bytecode, meaning), {
       language: "bytecode",
     }),
+    isProven(code) && describeDocument("literal", "Transformed code, literal", literal),
     describeDocument("transformed", "Transformed code", decompiled, { path: code.file, warning }),
-  ];
+  ].filter(Boolean);
 }
 
 function graphDocuments(part, graph) {

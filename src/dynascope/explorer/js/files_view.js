@@ -9,6 +9,7 @@ const FILE_TITLES = new Map([
   ...STAGE_TITLES,
   ["full_code", "Its guards and code, for every cache entry"],
   ["transformed_code", "A rewritten frame"],
+  ["guards", "Every guard of one cache entry"],
   ["bytecode", "A code object, for dill.load"],
   ["backend", "The backend's graph"],
   ["fusion", "Picture of the fusion"],
@@ -28,6 +29,7 @@ const FILE_SECTIONS = new Map([
   ["reproducer_part", "Reproducers"],
   ["transformed_code", "Transformed code"],
   ["bytecode", "Transformed code"],
+  ["guards", "Guards"],
   ["source", "Copies of the source"],
   ["record", "Other records of the log"],
 ]);
@@ -70,7 +72,7 @@ export function filesView(_run, part) {
     h("h1", "Files"),
     ["Compiled functions", "Reproducers", "Transformed code"].map(listed),
     section("Graphs", paged(graphs, graphFold)),
-    ["Copies of the source", "Other files", "Other records of the log"].map(listed),
+    ["Guards", "Copies of the source", "Other files", "Other records of the log"].map(listed),
   );
 }
 

@@ -1,5 +1,5 @@
 // One function: how control passes between its graphs and eager code, and its cache entries.
-import { documentsOf } from "./documents.js";
+import { documentsOf, isProven } from "./documents.js";
 import { h, joined, paged } from "./dom.js";
 import { guardLink } from "./overview.js";
 import { AS_PICTURE } from "./pane.js";
@@ -95,6 +95,17 @@ function stageLinks(part, entry) {
   );
 }
 
+/** How far the entry's transformed code can be trusted, with the ways to check it. */
+function verdict(entry) {
+  const code = entry.transformed;
+  if (!code?.file || !code.verdict) return undefined;
+  const beside = (text, key) => link(text, "panes", { entry: entry.id, show: `transformed,${key}` });
+  const bytecode = beside("bytecode", "new_bytecode");
+  return isProven(code)
+    ? ["proven to do what the ", bytecode, " does; see also the ", beside("literal text", "literal")]
+    : ["a literal reading of the ", bytecode, `, since the readable text is ${clip(code.verdict, 400)}`];
+}
+
 function entryCard(part, entry) {
   const failures = entry.recompile?.failures ?? [];
   const skip = part.recording.skips.find((each) => each.compilation === entry.id);
@@ -128,6 +139,8 @@ function entryCard(part, entry) {
           ", ",
         ),
       ],
+      ["Called as", entry.called !== entry.owner.called && entry.called],
+      ["Its code is", verdict(entry)],
       ["Skipped", skip && clip(skip.reason, 400)],
       ["Error", error && clip(`${error.type}: ${error.message}`, 400)],
       ["Not recorded", entry.graphs.flatMap((graph) => graph.unseen).join("; ")],

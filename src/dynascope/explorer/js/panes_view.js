@@ -1,7 +1,7 @@
 // The stages of one cache entry side by side, linked line by line.
 //
 // Its address: `entry`, `show` (the panes), `file` (in source panes) and `at` (the selected "stage:row").
-import { documentsOf, sourceDocument } from "./documents.js";
+import { documentsOf, isProven, sourceDocument } from "./documents.js";
 import { chooser, h, joined, setChildren } from "./dom.js";
 import { entryForLine, Selection } from "./links.js";
 import { AS_PICTURE, Pane } from "./pane.js";
@@ -170,6 +170,11 @@ export class PanesView {
           [
             entry.graphs.map((graph) => graph.name).join(", "),
             entry.guard_count && link(counted(entry.guard_count, "guard"), "guards", { entry: entry.id }),
+            entry.transformed?.verdict &&
+              link(isProven(entry.transformed) ? "code proven" : "readable code not proven", "panes", {
+                entry: entry.id,
+                show: `transformed,${isProven(entry.transformed) ? "literal," : ""}new_bytecode`,
+              }),
           ],
           " · ",
         ),

@@ -58,6 +58,8 @@ class Part {
       data.graphs.map((index) => JSON.parse(table[index])),
       "name",
     );
+    // The page has labels of its own.
+    for (const each of [...recording.functions, ...recording.compilations]) each.called = each.label;
     recording.functions.forEach((each, i) => (each.label = data.function_labels[i]));
     recording.breaks.forEach((each, i) => (each.cause = data.break_causes[i]));
     recording.recompiles.forEach((each, i) => (each.causes = data.recompile_causes[i]));

@@ -36,7 +36,7 @@ def group_guards(guards: list[Guard]) -> list[GuardGroup]:
         key = _place(guard)
         if key not in groups:
             groups[key] = GuardGroup(spell(key[1]), spell(key[1] + key[2]))
-        (groups[key].routine if _is_routine(guard) else groups[key].notable).append(guard)
+        (groups[key].routine if is_routine(guard) else groups[key].notable).append(guard)
     modules = {root for _, root, inside in groups if inside}
     return [groups[key] for key in sorted(groups, key=lambda k: 2 if k[0] == 0 and k[1] in modules else k[0])]
 
@@ -52,7 +52,7 @@ def _place(guard: Guard) -> tuple[int, str, str]:
     return 0 if variable[1] == "L" else 4, variable[0], inside[0] if inside else ""
 
 
-def _is_routine(guard: Guard) -> bool:
+def is_routine(guard: Guard) -> bool:
     if guard.kind == "SHAPE_ENV":
         return False
     return not _ON_VALUES.search(guard.kind) or bool(_MACHINERY.search(guard.subject))
