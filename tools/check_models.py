@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 
 BACKENDS = ["aot_eager", "inductor"]
+LEAST_PROVEN = 0.99
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -42,6 +43,7 @@ def main(argv: list[str] | None = None) -> int:
             earlier[outcome.model, outcome.backend] = outcome
 
     statuses: dict[str, list[str]] = {}
+    frames = proven = 0
     for backend in [arguments.backend] if arguments.backend else BACKENDS:
         for name in arguments.models or zoo.listed(backend):
             outcome = earlier.get((name, backend))
@@ -52,14 +54,19 @@ def main(argv: list[str] | None = None) -> int:
                     with arguments.results.open("a", encoding="utf-8") as file:
                         print(json.dumps(dataclasses.asdict(outcome)), file=file)
             statuses.setdefault(backend, []).append(outcome.status)
-            counts = f"{outcome.frames} frames, {outcome.graphs} graphs, {outcome.kernels} kernels"
+            frames, proven = frames + outcome.frames, proven + outcome.proven
+            counts = f"{outcome.proven} of {outcome.frames} frames proven, "
+            counts += f"{outcome.graphs} graphs, {outcome.kernels} kernels"
             print(f"{name} on {backend}: {outcome.status} ({counts}, {outcome.seconds} s)")
-            print("".join(f"    {problem}\n" for problem in outcome.problems[:5]), end="", flush=True)
+            remarks = outcome.problems[:5] + outcome.unproven[:5]
+            print("".join(f"    {remark}\n" for remark in remarks), end="", flush=True)
 
+    print(f"{proven} of {frames} frames are proven ({proven / max(frames, 1):.1%})")
     for backend, found in statuses.items():
         passed, failed = found.count("passed"), found.count("failed")
         print(f"{backend}: {passed} passed, {failed} failed, {len(found) - passed - failed} not counted")
-    return int(any("failed" in found or "passed" not in found for found in statuses.values()))
+    has_failed = any("failed" in found or "passed" not in found for found in statuses.values())
+    return int(has_failed or proven < LEAST_PROVEN * frames)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def test_models_pass_and_a_second_run_resumes(tool, tmp_path, capsys):
     models = ["BartForCausalLM", "BloomForCausalLM", "ViTForImageClassification", "NoSuchModel"]
     for _ in range(2):
         assert tool("check_models").main([*models, "--backend", "aot_eager", "--results", str(results)]) == 0
-        assert capsys.readouterr().out.endswith("aot_eager: 3 passed, 0 failed, 1 not counted\n")
+        assert capsys.readouterr().out.endswith("(100.0%)\naot_eager: 3 passed, 0 failed, 1 not counted\n")
     tried = [json.loads(line)["model"] for line in results.read_text().splitlines()]
     assert tried == [*models, "NoSuchModel"]
 

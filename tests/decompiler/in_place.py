@@ -2,10 +2,12 @@
 
 import ast
 import contextlib
+from pathlib import Path
 from types import CodeType
 from unittest import mock
 
 import dynascope
+from dynascope.decompiler.mapped import unmapped
 
 CONSTANTS = b"stands for the table of constants"
 
@@ -23,9 +25,20 @@ def _with_table(code, table):
     return code.replace(co_consts=tuple(map(fill, code.co_consts)))
 
 
+def text_of(code):
+    """For code that a capture has mapped onto a file, that very file."""
+    if unmapped(code) is code:
+        return dynascope.decompile(code)
+    return Path(code.co_filename).read_text("utf-8")
+
+
 def recompiled(code):
-    """The code that the decompiled text of a function compiles to, with the same cells and parameters."""
-    (definition,) = ast.parse(dynascope.decompile(code)).body
+    """The code that the text of a function compiles to, with the same cells and parameters."""
+    *imports, definition = ast.parse(text_of(code)).body
+    if definition.name == "__closure":
+        definition = definition.body[-1]
+    definition.body[:0] = imports  # The frame's globals are not ours to add to.
+    code = unmapped(code)
     for node in ast.walk(definition):
         if isinstance(node, ast.Subscript) and getattr(node.value, "id", "") == "__co_consts":
             # The list keeps the compiler from folding the subscript.

@@ -5,8 +5,8 @@ from diagnosing.support import command, write_dump
 
 import dynascope
 from dynascope.analysis.remedies import describe_change
-from dynascope.text.changes import short_guard
 from dynascope.parsers.guards import split_comment, without_addresses
+from dynascope.text.changes import short_guard
 from dynascope.text.spelling import spell
 
 STRINGS = [

@@ -1,4 +1,4 @@
-"""Runs decompiled text in place of frames that Dynamo has already compiled, without compiling again."""
+"""Runs a dump's text in place of frames that Dynamo has already compiled, without compiling again."""
 
 from __future__ import annotations
 

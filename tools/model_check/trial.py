@@ -1,4 +1,4 @@
-"""One model on one backend: plain torch.compile, then capture, then decompiled text in place."""
+"""One model on one backend: plain torch.compile, then capture, then the dump's text in place."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ class Outcome:
     status: str = "passed"  # Or failed; or, not counted, "plain fails" and "cannot be built".
     problems: list[str] = field(default_factory=list)
     frames: int = 0
+    proven: int = 0
+    unproven: list[str] = field(default_factory=list)  # For each other frame, its file and the reason.
     graphs: int = 0
     kernels: int = 0
     seconds: float = 0.0  # Of this process's CPU, without the C++ compiler's.
@@ -67,6 +69,8 @@ def _problems(
     recording = dump.recording
     frames = [compilation.transformed for compilation in recording.compilations if compilation.transformed]
     outcome.frames, outcome.graphs = len(frames), len(recording.graphs)
+    outcome.unproven = [f"{frame.file}: {frame.verdict}" for frame in frames if frame.verdict != "proven"]
+    outcome.proven = len(frames) - len(outcome.unproven)
     outcome.kernels = sum(len(graph.kernels) for graph in recording.graphs)
     yield from dump.problems
     yield from (f"capture failed at {fault.task}: {fault.message}" for fault in recording.faults)
@@ -80,8 +84,13 @@ def _problems(
     with replay.cached_frames() as replacements:
         results = job()
     if replacements.unused:  # Some frames serve only a first call, so it takes a third compilation.
-        with in_place.rewritten_frames() as replacements:
-            results = _compiled_job(model, inputs, outcome.backend)()
+        job = _compiled_job(model, inputs, outcome.backend)
+        with (
+            tempfile.TemporaryDirectory() as again,
+            dynascope.prepare_debug(again),
+            in_place.rewritten_frames() as replacements,
+        ):
+            results = job()
     yield from replacements.faults
     if len(replacements.replaced) < len(frames):
         yield f"text ran in place of only {len(replacements.replaced)} of {len(frames)} frames"
