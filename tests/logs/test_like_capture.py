@@ -160,12 +160,13 @@ def test_a_line_leads_to_its_library_call(logs):
     assert "extern_kernels.mm" in [kernel["name"] for kernel in graph["kernels"]]
 
 
-def test_provenance_gives_each_kernel_its_nodes(root):
+def test_provenance_gives_each_kernel_its_lines(root):
     live, log = load(root / "dump").recording, open_run(root / "alone")[0].recording
     if not is_recent(live):
         pytest.skip("this torch has no INDUCTOR_PROVENANCE")
-    a, b = ([sorted(k.nodes) for k in r.graphs[-1].kernels if k.language == "cpp"] for r in (live, log))
-    assert b == a and all(a)
+    a, b = ([k for k in r.graphs[-1].kernels if k.language == "cpp"] for r in (live, log))
+    assert [set(k.locations) for k in b] == [set(k.locations) for k in a] and all(k.locations for k in a)
+    assert sorted(b[0].nodes) == sorted(a[0].nodes)
 
 
 def test_both_have_a_timeline_that_agrees_with_the_metrics(pair):

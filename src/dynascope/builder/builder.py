@@ -15,6 +15,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.ProcessSeen: run.describe_process,
     events.SourceRead: run.copy_source,
     events.LogRead: run.describe_log,
+    events.LogEnded: run.end_log,
     events.PhaseTimed: run.add_span,
     events.CacheAsked: run.add_lookup,
     events.FileMade: run.write_file,

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from dynascope.recording.journal import Journal
 from dynascope.recording.model import Compilation, File, Function, Graph, Location
 from dynascope.recording.writer import Writer
+from dynascope.text.syntax import seems_python, try_compile
 from dynascope.text.terminal import inert
 
 T = TypeVar("T")
@@ -62,6 +63,9 @@ class Draft:
             name, content, kind, graph=graph, compilation=compilation, steppable=steppable
         )
         return self.changing(file)
+
+    def is_python(self, text: str) -> bool:
+        return seems_python(text) if self.recording.log else try_compile(text) is not None
 
     def quote(self, location: Location) -> str:
         """A user's line for a comment: its place and its text."""

@@ -72,9 +72,13 @@ class SourceRead(Event[None]):
 
 @dataclass
 class LogRead(Event[None]):
-    """The events came from this TORCH_TRACE log."""
+    """The events that follow come from this TORCH_TRACE log."""
 
     name: str
+
+
+@dataclass
+class LogEnded(Event[None]):
     damage: list[str]
     is_cut_off: bool
 

@@ -13,7 +13,6 @@ from dynascope.parsers.runnable import tidy
 from dynascope.parsers.wrapper import Definition, Wrapper
 from dynascope.recording.model import Graph, Kernel, Location, Stage
 from dynascope.text.names import identifier
-from dynascope.text.syntax import try_compile
 
 _COLLECTIVE = re.compile(r"torch\.ops\.(_?c10d\w*|_dtensor|symm_mem)\.")
 _CPP_BREAKPOINTS = {
@@ -58,7 +57,7 @@ def write_lowering(draft: Draft, event: events.LoweringPrinted) -> None:
     graph, text = draft.changing(lowering.graph), event.text
     if event.kind == "runnable":
         text = tidy(text).strip() + "\n"
-        if try_compile(text) is None:
+        if not draft.is_python(text):
             graph.unseen.append(
                 f"A runnable script of the {lowering.direction} graph: torch cannot print one."
             )
@@ -169,7 +168,7 @@ def _write_source(
     opening = header(f"The source of {callee}, a kernel of {lowering.subject}.", places, breakpoints)
     if suffix != "py":
         opening = "".join(line.replace("#", "//", 1) for line in opening.splitlines(keepends=True))
-    elif try_compile(source) is None:
+    elif not draft.is_python(source):
         source = as_comment(source)
     name = f"{lowering.graph.name}.{_file_name(callee, definition.language)}.{lowering.number}.{suffix}"
     file = draft.write(name, opening + source, "kernel_source", graph=lowering.graph.name)

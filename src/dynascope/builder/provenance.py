@@ -32,7 +32,7 @@ def link(graph: Graph, stage: Stage, kernels: list[Kernel], calls: list[KernelCa
         if len(call.groups) > 1 and not call.enclosing:
             kernel.loops = [[node.name for node in group] for group in call.groups]
         kernel.captured_nodes = _once(
-            [*(name for node in own for name in node.origins), *(n.name for n in call.captured)]
+            [*(name for node in own for name in node.origins), *(n.name for n in call.captured if n.name)]
         )
         kernel.locations = innermost_lines(stacks)
         kernel.operations, kernel.reads, kernel.writes = call.operations, call.reads, call.writes

@@ -29,8 +29,12 @@ def describe_process(draft: Draft, event: events.ProcessSeen) -> None:
 
 
 def describe_log(draft: Draft, event: events.LogRead) -> None:
+    draft.recording.log = event.name
+
+
+def end_log(draft: Draft, event: events.LogEnded) -> None:
     recording = draft.recording
-    recording.log, recording.damage = event.name, event.damage
+    recording.damage = event.damage
     recording.complete = not (event.is_cut_off or recording.in_progress)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    gc.disable()  # It would go over millions of nodes again and again, and they hold no cycles.
+    try:
+        return _import(args)
+    finally:
+        gc.enable()
+
+
+def _import(args: argparse.Namespace) -> int:
     try:
         logs, unread = find_logs(args.logs)
         with _showing_progress(logs) as (on_read, on_step):

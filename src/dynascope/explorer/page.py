@@ -21,7 +21,9 @@ def render_page(dumps: Sequence[Dump], title: str) -> str:
     """The page for `dumps`, which were loaded with their details."""
     data = json.dumps(payload(dumps, title), separators=(",", ":")).encode()
     # As base64, nothing in the user's text can be taken for markup. A low level keeps capture cheap.
-    packed = base64.b64encode(gzip.compress(data, compresslevel=3, mtime=0)).decode()
+    packed = base64.b64encode(
+        gzip.compress(data, compresslevel=3 if len(data) < 2**25 else 1, mtime=0)
+    ).decode()
     return Template(asset("page.html")).substitute(
         style="".join(asset(f"css/{name}.css") for name in _STYLES),
         modules=import_map(ASSETS / "js"),

@@ -135,12 +135,25 @@ def _texts(part: Part, table: _Table) -> list[tuple[str, int]]:
 def _pack_nodes(nodes: list[Node]) -> object:
     """Rows in place of records, and each call stack once: graphs are most of a large run."""
     stacks: dict[tuple[Location, ...], int] = {}
-    rows = [
-        (
-            *(node.name, node.op, node.target, node.inputs, node.module, node.line, node.origins),
-            ", ".join(map(describe_tensor, node.values)),
-            stacks.setdefault(tuple(node.stack), len(stacks)),
+    shapes: dict[int, str] = {}  # These two go by the lists' identity, since nodes may share them.
+    numbers: dict[int, int] = {}
+    rows = []
+    for node in nodes:
+        if (shape := shapes.get(id(node.values))) is None:
+            shape = shapes[id(node.values)] = ", ".join(map(describe_tensor, node.values))
+        if (number := numbers.get(id(node.stack))) is None:
+            number = numbers[id(node.stack)] = stacks.setdefault(tuple(node.stack), len(stacks))
+        rows.append(
+            (
+                node.name,
+                node.op,
+                node.target,
+                node.inputs,
+                node.module,
+                node.line,
+                node.origins,
+                shape,
+                number,
+            )
         )
-        for node in nodes
-    ]
     return {"rows": rows, "stacks": encode(list(stacks), defaults=True)}

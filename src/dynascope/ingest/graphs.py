@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 from dynascope.builder import events
@@ -16,10 +17,11 @@ from dynascope.ingest.records import Record
 from dynascope.parsers import caches
 from dynascope.parsers.kernel_origins import trace_calls
 from dynascope.parsers.printed_graph import Locate, as_python, read_nodes
+from dynascope.parsers.tracebacks import read_frames
 from dynascope.parsers.wrapper import Wrapper
 from dynascope.recording.model import Location, Node
 from dynascope.text.names import identifier
-from dynascope.text.syntax import try_compile
+from dynascope.text.syntax import seems_python
 
 _CAPTURED = "dynamo_output_graph"
 _STAGES = {  # Kind and direction, by the record's label.
@@ -49,12 +51,12 @@ _LOWERED = {  # What Inductor logs for one direction, in this order, before its 
 }
 _ABOUT_CODE = {
     "inductor_provenance_tracking_node_mappings": "provenance",
+    "inductor_provenance_tracking_kernel_stack_traces": "kernel_stacks",
     "inductor_triton_kernel_to_post_grad_nodes": "kernel_nodes",
     "inductor_collective_schedule": "collectives",
 }
 # The script is read at any depth, since it may name secrets.
 _SIGNS_OF_AOT = ("aot_forward_graph", "aot_inference_graph", "fx_graph_runnable")
-_NO_LITERAL = re.compile(r"<(?<=[(\[ ]<)[a-zA-Z_]+[ .:]")  # Such as <function f at 0x...>.
 _REPLAYED = "torch's cache replayed it, so its comments may name another program's lines."
 
 
@@ -164,7 +166,7 @@ def _write_stage(
     for node in nodes if origins else ():
         node.origins = [name for name in origins.get(node.name, ()) if name in captured]
         node.stack = node.stack or next((captured[name].stack for name in node.origins), [])
-    if _NO_LITERAL.search(text) and try_compile(text) is None:
+    if not seems_python(text):
         text = as_comment(text)
     places = list(dict.fromkeys(at for node in nodes for at in node.stack))
     remark = _REPLAYED if compile.was_replayed and kind != "captured" else ""
@@ -190,13 +192,21 @@ def _write_lowering(process: Process, compile: Compile, lowering: _Lowering) -> 
     if not code:
         return
     logged = provenance.get("cppCodeToPost") or json.loads(lowering.text("kernel_nodes") or "{}")
+    stacks, locate = json.loads(lowering.text("kernel_stacks") or "{}"), _locator(process, compile, "code")
+
+    def traced(handles: list[str]) -> list[events.FusedNode]:
+        """torch may log a backward kernel's stacks without its nodes."""
+        texts = dict.fromkeys(text for handle in handles for text in stacks.get(handle, ()))
+        found = (list(filter(None, starmap(locate, read_frames(text)))) for text in texts)
+        return [events.FusedNode("", "", stack) for stack in found if stack]
+
     wrapper = Wrapper(code)
     calls = [
         events.KernelCall(
             origin.callee,
             origin.function,
             groups=[list(map(_fused, origin.nodes))],
-            captured=list(map(_fused, origin.captured)),
+            captured=list(map(_fused, origin.captured)) or ([] if origin.nodes else traced(origin.handles)),
         )
         for origin in trace_calls(wrapper, nodes, compile.captured, logged)
     ]

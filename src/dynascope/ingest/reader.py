@@ -48,9 +48,7 @@ class _Reader:
         for process in processes:
             self._finish(process)
         for process in processes:
-            process.emit(
-                events.LogRead(self._log.path.name, self._damage.sentences(), self._damage.is_cut_off)
-            )
+            process.emit(events.LogEnded(self._damage.sentences(), self._damage.is_cut_off))
         return self._writers
 
     def _add_process(self, number: int) -> Process:
@@ -60,6 +58,7 @@ class _Reader:
             )
         self._writers.append(MemoryWriter(self._secrets))
         process = Process(Builder(self._writers[-1]).apply, self._depth, self._damage)
+        process.emit(events.LogRead(self._log.path.name))
         for parent in list(self._processes.values())[:1]:  # A forked child does not repeat the names.
             for key, file in parent.sources.interned.items():
                 process.sources.intern(key, file)

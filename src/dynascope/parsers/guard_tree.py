@@ -10,7 +10,7 @@ from dynascope import _core
 from dynascope.parsers.guards import SUBJECT, split_comment
 from dynascope.recording.model import Guard, Location
 
-_PLACE = re.compile(r"(?:^| )# ((?:(?!  # ).){1,1024}?):(\d{1,9}) in ([^\s,]+)")
+_PLACE = re.compile(r"(.+?):(\d{1,9}) in ([^\s,]+)")
 _COMPILER = re.compile(r"(?:^|/torch/)(?:_dynamo/|_functorch/|_inductor/|_subclasses/|fx/|_guards\.py)")
 
 Locate = Callable[[Location, str], Location]
@@ -33,10 +33,10 @@ def read_guards(text: str, locate: Locate) -> list[Guard]:
 
 def place_in(comment: str, locate: Locate) -> Location | None:
     """The user's line in a comment such as `# y = x + 1  # model.py:23 in forward`."""
-    for match in _PLACE.finditer(comment[:4096]):
-        if not _COMPILER.search(match[1]):
-            quoted = comment[2 : match.start()].strip()
-            return locate(Location(match[1], int(match[2]), match[3]), quoted)
+    parts = comment[2:4096].split("  # ")
+    for index, part in enumerate(parts):
+        if (match := _PLACE.match(part)) and not _COMPILER.search(match[1]):
+            return locate(Location(match[1], int(match[2]), match[3]), "  # ".join(parts[:index]))
     return None
 
 

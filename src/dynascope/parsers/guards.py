@@ -28,6 +28,8 @@ def split_comment(text: str) -> tuple[str, str]:
 def without_addresses(code: str) -> str:
     if "id(" not in code and "ids ==" not in code and "_version(" not in code:
         return code
+    if code.startswith("___check_") and (identity := _IDENTITY.match(code)):  # Most of a model's guards.
+        return f"{identity[1]}...{code[identity.start(2) :]}"
     return substitute(_VERSION, r"\1...", substitute(_IDENTITY, r"\1...\2", code))
 
 

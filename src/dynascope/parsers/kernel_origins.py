@@ -29,6 +29,7 @@ class Origin(NamedTuple):
     callee: str
     nodes: list[Node]  # Of the post-grad graph.
     captured: list[Node]  # Given only where `nodes` are not known.
+    handles: list[str]  # Its names in the provenance records.
 
 
 def trace_calls(
@@ -43,7 +44,8 @@ def trace_calls(
     readers = _readers(post_grad)
     for line, function, callee in calls:
         comments, definition = _comments_above(lines, line), wrapper.definitions.get(callee)
-        names = [name for handle in _listed(_HANDLES, comments) for name in logged.get(handle, ())]
+        handles = _listed(_HANDLES, comments)
+        names = [name for handle in handles for name in logged.get(handle, ())]
         if not names and definition is None:
             names = _only_reader(readers.get(_routine(callee), {}), "".join(lines[line - 1 : line]))
         # Inductor reuses a kernel for equal code, and then speaks of all its uses or of the first.
@@ -56,7 +58,7 @@ def trace_calls(
             names = []  # A subgraph's nodes may have the same names as the main graph's.
         nodes = [by_name[name] for name in dict.fromkeys(names) if name in by_name]
         named = [] if nodes else _source_nodes(comments, operators, is_routine=definition is None)
-        yield Origin(function, callee, nodes, [sources[name] for name in named if name in sources])
+        yield Origin(function, callee, nodes, [sources[name] for name in named if name in sources], handles)
 
 
 def _comments_above(lines: list[str], number: int) -> list[str]:

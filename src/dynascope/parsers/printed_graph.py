@@ -21,14 +21,15 @@ Locate = Callable[[Location, str], Location | None]
 
 
 def read_nodes(text: str, locate: Locate) -> tuple[list[Node], list[Node]]:
-    """The nodes of the graph, and those of its subgraphs as "subgraph.node"."""
+    """The nodes of the graph, and those of its subgraphs as "subgraph.node". Equal stacks are one list."""
     rows, comments = _core.parse_graph(text)
-    places = {comment: locate(Location(*comment[:3]), comment[3]) for comment in dict.fromkeys(comments)}
-    stacks = [[place] if (place := places[comment]) else [] for comment in comments]
+    places = ((comment, locate(Location(*comment[:3]), comment[3])) for comment in dict.fromkeys(comments))
+    shared = {comment: [place] if place else [] for comment, place in places}
+    stacks, nowhere = [shared[comment] for comment in comments], list[Location]()
     nodes: list[Node] = []
     inner: list[Node] = []
     for name, op, target, inputs, arguments, annotation, comment, line, subgraph in rows:
-        stack = [] if comment is None else stacks[comment]
+        stack = nowhere if comment is None else stacks[comment]
         node = Node(name, op, target, inputs, _values(annotation), stack, "", line, arguments)
         if subgraph:
             node.name, node.inputs = f"{subgraph}.{name}", [f"{subgraph}.{each}" for each in inputs]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import ast
+import re
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
+from dynascope.text.literals import blanked
 from dynascope.text.syntax import try_parse
 
 _SUFFIXES = {"cpp": "cpp", "cuda": "cu", "cutlass": "cu", "rocm": "hip", "metal": "metal"}
 _PYTHON = {"triton", "halide", "pallas", "cutedsl"}
+_STATEMENT = re.compile(r" *(?:def (?P<function>\w+)\(|(?:(?P<target>[\w, ()]+) = )?(?P<callee>[\w.]+)\()")
+_LONG_STRING = re.compile(r"""(r?)('{3}|"{3})""")
 COPY = "aten.copy_"  # The one routine that the wrapper calls as a method, of its destination.
 
 
@@ -33,7 +36,7 @@ class Wrapper:
         self.text = text
         self.definitions: dict[str, Definition] = {}
         self._calls: defaultdict[tuple[str, str], deque[range]] = defaultdict(deque)
-        self._scan(_statements(text), "")
+        self._scan()
 
     def take_call(self, function: str, callee: str) -> list[int]:
         """The lines of the next call of `callee` in `function`; none if there are no more."""
@@ -54,38 +57,69 @@ class Wrapper:
         ]
         return sorted(found)
 
-    def _scan(self, statements: list[ast.stmt], function: str) -> None:
-        for statement in statements:
-            if isinstance(statement, ast.FunctionDef):
-                self._scan(statement.body, statement.name)
-            elif isinstance(statement, (ast.Assign, ast.Expr)):
-                if isinstance(statement.value, ast.Call):
-                    self._note(statement, statement.value, function)
-            else:
-                self._scan([*getattr(statement, "body", ()), *getattr(statement, "orelse", ())], function)
-
-    def _note(self, statement: ast.Assign | ast.Expr, call: ast.Call, function: str) -> None:
-        callee = _dotted(call.func)
-        if function:
-            lines = range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
-            callee = COPY if callee.endswith(".copy_") else callee.removesuffix(".run")  # Triton's launch.
-            self._calls[function, callee].append(lines)
-        elif isinstance(statement, ast.Assign) and callee.startswith("async_compile."):
-            constants = (argument.value for argument in call.args if isinstance(argument, ast.Constant))
-            source = next((text for text in constants if isinstance(text, str) and "\n" in text), "")
-            method = callee.removeprefix("async_compile.")
-            is_cpp = method == "cpp_pybinding"
-            definition = Definition("cpp" if is_cpp else method, source, is_cpp, statement.lineno)
-            self.definitions[_dotted(statement.targets[0])] = definition
-
-
-@lru_cache(maxsize=2)  # A log's reader and the builder each go through the same text.
-def _statements(text: str) -> list[ast.stmt]:
-    module = try_parse(text)
-    return list(module.body) if module else []
+    def _scan(self) -> None:
+        """Inductor writes a statement to a line. Python's own parser would be most of reading a log."""
+        functions: list[tuple[int, str]] = []  # Those around the statement, with their indentation.
+        for lines, code, strings in _statements(self.text):
+            indent = len(code) - len(code.lstrip())
+            while functions and functions[-1][0] >= indent:
+                functions.pop()
+            if (match := _STATEMENT.match(code)) is None:
+                continue
+            callee = match["callee"]
+            if callee is None:
+                functions.append((indent, match["function"]))
+            elif not code.endswith(")"):
+                continue
+            elif functions:
+                callee = COPY if ".copy_(" in code else callee.removesuffix(".run")  # Triton's launch.
+                self._calls[functions[-1][1], callee].append(lines)
+            elif match["target"] and callee.startswith("async_compile."):
+                method = callee.removeprefix("async_compile.")
+                is_cpp, source = (
+                    method == "cpp_pybinding",
+                    next((text for text in strings if "\n" in text), ""),
+                )
+                self.definitions[match["target"]] = Definition(
+                    "cpp" if is_cpp else method, source, is_cpp, lines.start
+                )
 
 
-def _dotted(node: ast.expr) -> str:
-    if isinstance(node, ast.Attribute):
-        return f"{_dotted(node.value)}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
+def _statements(text: str) -> Iterator[tuple[range, str, list[str]]]:
+    """Each statement's lines, its code without comments and long strings, and the values of those strings."""
+    position, number = 0, 1
+    while position < len(text):
+        first, code, strings, depth = number, "", [], 0
+        while position < len(text):
+            end = text.find("\n", position) % (len(text) + 1)
+            line = text[position:end]
+            opening = _LONG_STRING.search(line) if "'''" in line or '"""' in line else None
+            part = line[: opening.start()] if opening else line
+            bare = blanked(part) if "'" in part or '"' in part else part
+            if "#" in bare:
+                bare, opening = bare.partition("#")[0], None
+            code += bare
+            depth += bare.count("(") - bare.count(")") + bare.count("[") - bare.count("]")
+            if opening:
+                value, after = _long_string(text, position + opening.end(), opening[2], bool(opening[1]))
+                strings.append(value)
+                position, number = after, number + text.count("\n", position, after)
+                continue
+            position, number = end + 1, number + 1
+            if depth <= 0:
+                break
+        if code := code.rstrip():
+            yield range(first, max(number, first + 1)), code, strings
+
+
+def _long_string(text: str, start: int, quotes: str, is_raw: bool) -> tuple[str, int]:
+    """The value of the string whose body begins at `start`, and the position after it."""
+    end = text.find(quotes, start)
+    while end > 0 and text[end - 1] == "\\" and text[end - 2] != "\\":
+        end = text.find(quotes, end + 1)
+    body = text[start:end] if end >= 0 else text[start:]
+    after = start + len(body) + len(quotes)
+    if is_raw or "\\" not in body:
+        return body, after
+    parsed = try_parse(quotes + body + quotes, "eval")
+    return str(getattr(parsed and parsed.body, "value", body)), after

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields
+from json.encoder import encode_basestring_ascii as _quote
 from typing import Any
 
 from dynascope.recording.codec import encode
-from dynascope.recording.model import Compilation, Graph, Location, Recording, Stage
+from dynascope.recording.model import Compilation, Graph, Location, Node, Recording, Stage
 
 SIGNATURE = '{"format": "dynascope"'
 FIELDS = tuple(field.name for field in fields(Recording))
@@ -82,8 +83,9 @@ def _owner(record: object, holder: object) -> str:
 
 def _list_text(items: list[Any]) -> str:
     locations: dict[Location, int] = {}
-    data = encode(items, locations=locations)
-    return f'{{"locations": {_records(encode(list(locations)))},\n"items": {_records(data)}}}\n'
+    is_graph = bool(items) and type(items[0]) is Node
+    text = _lines(_node_texts(items, locations)) if is_graph else _records(encode(items, locations=locations))
+    return f'{{"locations": {_records(encode(list(locations)))},\n"items": {text}}}\n'
 
 
 def _records(items: list[Any]) -> str:
@@ -92,6 +94,33 @@ def _records(items: list[Any]) -> str:
         return _dumps(items)
     opening = f'{{"{next(iter(items[0]))}": '
     return "[\n  " + _dumps(items)[1:-1].replace(f", {opening}", f",\n  {opening}") + "\n]"
+
+
+def _node_texts(nodes: list[Node], locations: dict[Location, int]) -> Iterator[str]:
+    """What `encode` and `json.dumps` make of each node, many times faster: nodes are most of a large dump."""
+    shared: dict[int, str] = {}  # Nodes may share these lists.
+
+    def listed(name: str, items: list[Any]) -> str:
+        if (key := id(items)) not in shared:
+            shared[key] = f', "{name}": {_dumps(encode(items, locations=locations))}'
+        return shared[key]
+
+    for node in nodes:
+        yield "".join(
+            (
+                f'{{"name": {_quote(node.name)}',
+                node.op and f', "op": {_quote(node.op)}',
+                node.target and f', "target": {_quote(node.target)}',
+                f', "inputs": [{", ".join(map(_quote, node.inputs))}]' if node.inputs else "",
+                listed("values", node.values) if node.values else "",
+                listed("stack", node.stack) if node.stack else "",
+                node.module and f', "module": {_quote(node.module)}',
+                f', "line": {node.line}' if node.line else "",
+                node.arguments and f', "arguments": {_quote(node.arguments)}',
+                f', "origins": [{", ".join(map(_quote, node.origins))}]' if node.origins else "",
+                "}",
+            )
+        )
 
 
 def _lines(items: Iterable[str]) -> str:

@@ -14,6 +14,7 @@ from dynascope.text.signals import raise_if_signalled
 
 FILENAME = "<dynascope>"
 _IGNORE: Any = ("ignore", None, Warning, re.compile(re.escape(FILENAME)), 0)
+_NO_LITERAL = re.compile(r"<(?<=[(\[ =]<)[a-zA-Z_]+[ .:]")
 _INVALID = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
@@ -57,3 +58,11 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested_codes(constant)
+
+
+def seems_python(text: str) -> bool:
+    """For code that torch printed, when there is too much to compile it all.
+
+    That fails to be Python only where it shows an object with no literal, such as `<function f>`.
+    """
+    return not _NO_LITERAL.search(text) or try_compile(text) is not None
