@@ -8,6 +8,7 @@ using enum Write::Kind;
 bool is_fixed(const Folding& folding, const Expr* expr) {
     if (expr->node == kNoPath) return false;
     return is_generated_global(folding.global(expr)) || !folding.helper(expr).empty() ||
+           folding.paths[expr->node].text.starts_with("__import_builtins.object") ||
            folding.fact(folding.facts->spellings, expr->node) != nullptr;
 }
 
@@ -16,9 +17,13 @@ bool is_made(const Folding& folding, const Expr* expr) {
 }
 
 // The methods with which Dynamo replays the changes to a container.
-bool is_replaying_method(const Expr* expr) {
-    return expr->kind == ExprKind::Attribute && (expr->text == "update" || expr->text == "clear" ||
-                                                 expr->text == "extend" || expr->text == "__setitem__");
+bool is_replaying_method(std::string_view name) {
+    return name == "update" || name == "clear" || name == "extend" || name == "__setitem__";
+}
+
+Write write_of_name(std::string_view name) {
+    const bool changes_more = name == "__class__" || name == "__dict__" || name == "cell_contents";
+    return changes_more ? Write{} : Write{Named, name};
 }
 
 // Empty for an item whose key is not a string.
@@ -34,11 +39,17 @@ bool may_change_read(const Folding& folding, const Write& write, const Expr* rea
     const PathId owner = read->items.empty() ? kNoPath : read->items[0]->node;
     switch (write.kind) {
         case Local: return false;
-        case Named: return has_any_key || name_read(read) == write.name || name_read(read) == "__dict__";
+        case Named:
+            return has_any_key || name_read(read) == write.name || name_read(read) == "__dict__" ||
+                   name_read(read) == "cell_contents";
         case ListItems:
             return is_item && !is_constant(read->items[1], ConstantKind::Str) &&
                    !folding.paths.leads_to(read->node, write.path);
-        case Container: return !is_replaying_method(read) && !folding.paths.leads_to(read->node, write.path);
+        case Container:
+            if (read->kind == ExprKind::Name)
+                return is_name(read, Scope::Global) && folding.facts->shares_globals;
+            return (is_item || !is_replaying_method(read->text)) &&
+                   !folding.paths.leads_to(read->node, write.path);
         case Made: return !read->items.empty() && (owner == kNoPath || folding.paths[owner].is_made);
         case Anything: return true;
     }
@@ -86,10 +97,11 @@ bool is_inert(const Folding& folding, const Expr* expr) {
         case ExprKind::Slice:
         case ExprKind::Pair:
         case ExprKind::Keyword: return true;
+        case ExprKind::Call: return is_slice_call(expr);
         case ExprKind::Set:
         case ExprKind::Dict: return has_constant_keys(expr);
         case ExprKind::Subscript:
-            return has_mark(expr->items[0], origin::kResults) &&
+            return has_mark(expr->items[0], origin::kFrozen) &&
                    is_constant(expr->items[1], ConstantKind::Int) && has_mark(expr, origin::kDynamos);
         default: return false;
     }
@@ -111,13 +123,13 @@ std::optional<Write> write_of_value(const Folding& folding, const Expr* expr) {
 std::optional<Write> write_of_statement(const Folding& folding, const Expr* expr) {
     if (expr->kind != ExprKind::Call) return write_of_value(folding, expr);
     if (const Constant* name = folding.stored_attribute(expr))
-        return is_made(folding, expr->items[1]) ? Write{Made} : Write{Named, name->text};
+        return is_made(folding, expr->items[1]) ? Write{Made} : write_of_name(name->text);
     const Expr* callee = expr->items[0];
-    if (!has_mark(expr, origin::kDynamos) || callee->node == kNoPath) return Write{};
+    if (!has_mark(expr, origin::kDynamos) || folding.calls_graph(expr)) return Write{};
+    if (callee->node == kNoPath) return Write{Container};
     // The method may still be held in a variable, so this goes by its path.
     const Path& method = folding.paths[callee->node];
-    const Expr lookup{.kind = ExprKind::Attribute, .text = method.name};
-    if (method.kind != StepKind::Attribute || !is_replaying_method(&lookup)) return Write{};
+    if (method.kind != StepKind::Attribute || !is_replaying_method(method.name)) return Write{Container};
     const std::string& owner = folding.paths[method.parent].text;
     const bool is_of_class = owner.starts_with("type(") || owner == "list";
     if (!is_of_class) return Write{Container, {}, method.parent};
@@ -125,16 +137,21 @@ std::optional<Write> write_of_statement(const Folding& folding, const Expr* expr
     return is_made(folding, expr->items[1]) ? Write{Made} : Write{Container, {}, expr->items[1]->node};
 }
 
+std::optional<Write> write_of_test(const Expr* test) {
+    return has_mark(test, origin::kResult) ? std::nullopt : std::optional(Write{});
+}
+
 Write write_of_target(const Folding& folding, const Stmt* statement, const Expr* target) {
     if (is_variable(target)) return {Local, target->text};
     if (!folding.is_dynamos(statement)) return {};
-    if (target->kind == ExprKind::Name) return {Named, target->text};
+    if (target->kind == ExprKind::Name) return write_of_name(target->text);
     if (target->kind == ExprKind::Attribute)
-        return is_made(folding, target->items[0]) ? Write{Made} : Write{Named, target->text};
+        return is_made(folding, target->items[0]) ? Write{Made} : write_of_name(target->text);
     if (target->kind != ExprKind::Subscript) return {};
     const Expr* index = target->items[1];
+    if (is_constant(index, ConstantKind::Str)) return write_of_name(index->constant->text);
     const bool is_slice = index->kind == ExprKind::Slice || is_constant(index, ConstantKind::Slice);
-    return is_slice ? Write{ListItems, {}, target->items[0]->node} : Write{};
+    return is_slice ? Write{ListItems, {}, target->items[0]->node} : Write{Container};
 }
 
 bool may_change(const Folding& folding, const Write& write, const Footprint& footprint) {

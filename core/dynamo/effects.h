@@ -13,7 +13,7 @@ struct Write {
         Local,      // the variable `name`
         Named,      // an attribute, global or cell called `name`, of any object
         ListItems,  // the items of the list at `path`
-        Container,  // the contents of the dict, set or deque at `path`
+        Container,  // what Dynamo changes with a call, such as the contents of the dict at `path`
         Made,       // an object that the frame made
         Anything,
     };
@@ -40,6 +40,8 @@ bool is_guarded_read(const Expr* expr);
 // What this one operation may write, if its value is used. Then, if a statement drops its value.
 std::optional<Write> write_of_value(const Folding& folding, const Expr* expr);
 std::optional<Write> write_of_statement(const Folding& folding, const Expr* expr);
+// What a branch on this value may write.
+std::optional<Write> write_of_test(const Expr* test);
 // What assigning to or deleting this target may write.
 Write write_of_target(const Folding& folding, const Stmt* statement, const Expr* target);
 

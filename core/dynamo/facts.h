@@ -49,6 +49,9 @@ struct Facts {
     // By the path of each graph, a name for each of its results. It returns a fresh sequence of that length.
     ByPath<std::vector<std::string>> results;
 
+    // Whether a container that the frame reaches is the dictionary of its globals or builtins.
+    bool shares_globals = false;
+
     // The rest only chooses names and comments.
 
     // By the global that holds a resume function, or by the name of its code.

@@ -19,9 +19,9 @@ namespace dynascope {
 
 namespace origin {
 constexpr std::uint8_t kDynamos = 1;  // Dynamo emitted it, so it was traced and guarded
-constexpr std::uint8_t kResults =
-    2;  // what a graph returned, or the tuple of `*args`: its items never change
-constexpr std::uint8_t kContext = 4;  // a context manager that Dynamo enters again around a break
+constexpr std::uint8_t kFrozen = 2;  // what a graph returned, or the tuple of `*args`: its items never change
+constexpr std::uint8_t kResult = 4;  // one item of what a graph returned
+constexpr std::uint8_t kContext = 8;  // a context manager that Dynamo enters again around a break
 }  // namespace origin
 
 struct Folding {
@@ -42,6 +42,8 @@ struct Folding {
 
     // The user's locals that the bytecode sets and the text no longer does, with their values.
     std::unordered_map<std::string_view, const Expr*> restored;
+    // The results of a graph that go straight into one of the user's locals, with its name.
+    std::unordered_map<std::string_view, std::string_view> adopted;
     std::vector<std::string> imports;  // the names in `Facts::imports` that the text uses
 
     [[nodiscard]] Block& body() const { return function->body; }
@@ -65,6 +67,10 @@ struct Folding {
     [[nodiscard]] bool calls_graph(const Expr* expr) const;
     // What `Facts::resumes` calls the resume function that this expression calls. Otherwise empty.
     [[nodiscard]] std::string_view resumed(const Expr* expr) const;
+    // Whether it calls one that has cells, and so is made first.
+    [[nodiscard]] bool makes_resume_function(const Expr* expr) const {
+        return !resumed(expr).empty() && expr->items[0]->kind == ExprKind::Call;
+    }
 
     // The attribute that a call of a helper, or of `object.__setattr__`, sets or deletes. Otherwise null.
     [[nodiscard]] const Constant* stored_attribute(const Expr* call) const;
@@ -78,6 +84,12 @@ inline bool is_variable(const Expr* expr) {
 inline bool is_definition(const Stmt* statement) {
     return statement->kind == StmtKind::Assign && statement->items.size() == 2 &&
            is_variable(statement->items[1]);
+}
+
+// What BUILD_SLICE gives outside an index.
+inline bool is_slice_call(const Expr* expr) {
+    return expr->kind == ExprKind::Call && expr->items[0]->kind == ExprKind::Builtin &&
+           expr->items[0]->text == "slice";
 }
 
 // The variable in `(lambda: name).__closure__[0]`. Otherwise null.
@@ -144,6 +156,8 @@ void drop_bookkeeping(Folding& folding);
 void propagate_values(Folding& folding);
 // Moves a call into the next statement, where that is its only use and nothing comes between.
 void inline_calls(Folding& folding);
+// Moves the call at a graph break among the resume function's arguments, if earlier reads can then follow it.
+void inline_break(Folding& folding);
 // `a, b = graph()`, in place of indexing.
 void unpack_results(Folding& folding);
 // Helpers, modules, members and cells as people write them.

@@ -63,6 +63,7 @@ std::optional<Folded> RewrittenFrame::fold(const Facts& facts) {
     try {
         run("drop-bookkeeping", drop_bookkeeping);
         run("propagate-values", propagate_values);
+        run("inline-break", inline_break);
         run("inline-calls", inline_calls);
         run("unpack-results", unpack_results);
         run("respell", respell);

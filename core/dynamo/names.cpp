@@ -61,13 +61,16 @@ class Namer {
         std::string wish = "value";
         std::string_view name;
         std::vector<Expr*> mentions;
-        std::size_t result_of = 0;  // the statement that unpacks it from a graph's results, from 1
+        std::size_t set_by = 0;  // the statement, from 1, if the running code gets the value just there
     };
 
     void suggest(const Expr* variable, Clue clue, std::string_view wish) {
         if (!folding_.is_plumbing(variable)) return;
         // A private name belongs to the object or the class that had it.
-        if (clue != Clue::Users) wish.remove_prefix(std::min(wish.find_first_not_of('_'), wish.size()));
+        if (clue != Clue::Users) {
+            wish.remove_prefix(std::min(wish.find_first_not_of('_'), wish.size()));
+            wish = wish.substr(0, wish.find_last_not_of('_') + 1);
+        }
         Unnamed& unnamed = unnamed_[variable->text];
         if (clue <= unnamed.clue || !is_identifier(wish)) return;
         unnamed.clue = clue;
@@ -98,8 +101,13 @@ class Namer {
             statement->items[0] != nullptr && statement->items[0]->node != kNoPath &&
             folding_.paths[statement->items[0]->node].kind == StepKind::New)
             suggest(statement->items[0], Clue::Attribute, "output");
-        if (statement->kind == StmtKind::Assign)
-            gather_from_assignment(statement->items[0], statement->items[1]);
+        if (statement->kind != StmtKind::Assign) return;
+        Expr* target = statement->items[1];
+        gather_from_assignment(statement->items[0], target);
+        if (statement->offset == kNoOffset || statement->items[0]->kind != ExprKind::Call) return;
+        for (const Expr* name : target->kind == ExprKind::Tuple ? target->items : Exprs(&target, 1)) {
+            if (folding_.is_plumbing(name)) unnamed_[name->text].set_by = statements_;
+        }
     }
 
     void note_name(const Expr* expr) {
@@ -210,8 +218,6 @@ class Namer {
             return;
         for (std::size_t index = 0; index < names->size(); ++index) {
             suggest(target->items[index], Clue::Node, (*names)[index]);
-            if (folding_.is_plumbing(target->items[index]))
-                unnamed_[target->items[index]->text].result_of = statements_;
         }
     }
 
@@ -223,6 +229,7 @@ class Namer {
                 taken_.insert(variable.name);
         }
         for (const Expr* parameter : folding_.function->items.subspan(1)) parameters_.insert(parameter->text);
+        for (const auto& [variable, name] : folding_.adopted) taken_.insert(name);
         for (const auto& [name, value] : folding_.restored) {
             if (folding_.is_plumbing(value)) owners_[name] = value->text;
         }
@@ -237,12 +244,13 @@ class Namer {
         const auto mention = last_mentions_.find(name);
         if (!parameters_.contains(name)) return mention == last_mentions_.end();
         // `x, = graph(x)` is what the user wrote, if they gave it that name.
-        return unnamed.clue >= Clue::Node && unnamed.result_of > 0 &&
-               (unnamed.clue == Clue::Users || unnamed.clue == Clue::Node) &&
-               (mention == last_mentions_.end() || mention->second <= unnamed.result_of);
+        return unnamed.set_by > 0 && (unnamed.clue == Clue::Users || unnamed.clue == Clue::Node) &&
+               (mention == last_mentions_.end() || mention->second <= unnamed.set_by);
     }
 
     std::string_view choose(std::string_view variable, const Unnamed& unnamed) {
+        if (const auto adopted = folding_.adopted.find(variable); adopted != folding_.adopted.end())
+            return adopted->second;
         std::string name = unnamed.wish;
         int& suffix = suffixes_[unnamed.wish];
         while (!is_free(name, variable, unnamed)) name = unnamed.wish + '_' + std::to_string(++suffix);

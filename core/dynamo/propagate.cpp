@@ -57,9 +57,14 @@ class Propagator {
         const auto is_untracked = [&](std::string_view name) { return timeline_.untracked.contains(name); };
         const Moment last = std::ranges::max(definition.uses, {}, &Use::moment).moment;
         if (last > definition.moment && std::ranges::any_of(footprint.locals, is_untracked)) return false;
-        return std::ranges::none_of(
-            std::span(timeline_.writes).first(last).subspan(definition.moment),
-            [&](const Write& write) { return may_change(folding_, write, footprint); });
+        folding_.job.spend((last - definition.moment) / 16);
+        for (Moment at = definition.moment; at < last; ++at) {
+            const TimedWrite& write = timeline_.writes[at];
+            const auto follows = [&](const Use& use) { return at < use.moment && use.moment <= write.until; };
+            if (may_change(folding_, write, footprint) && std::ranges::any_of(definition.uses, follows))
+                return false;
+        }
+        return true;
     }
 
     static std::size_t height(const Expr* expr) {

@@ -51,6 +51,7 @@ class Respeller {
     void spell_place(Expr* place) {
         const bool is_several = place->kind == ExprKind::Tuple || place->kind == ExprKind::List ||
                                 place->kind == ExprKind::Starred;
+        if (place->kind == ExprKind::Subscript) spell_slice(place);
         for (Expr* item : place->items) is_several ? spell_place(item) : spell(item);
     }
 
@@ -87,6 +88,13 @@ class Respeller {
             key = build_.labelled(ExprKind::Verbatim, text.substr(1, text.size() - 2));
         *expr = text.starts_with('.') ? *build_.attribute(owner, text.substr(1))
                                       : *build_.expr(ExprKind::Subscript, {owner, key});
+    }
+
+    void spell_slice(Expr* subscript) {
+        if (!is_slice_call(subscript->items[1])) return;
+        const Exprs bounds = folding_.job.arena.copy<Expr*>(subscript->items[1]->items.subspan(1));
+        for (Expr*& bound : bounds) bound = is_constant(bound, ConstantKind::None) ? nullptr : bound;
+        subscript->items[1] = build_.adopt(ExprKind::Slice, bounds);
     }
 
     // What is left of a list that carried values past a `try`.

@@ -1,5 +1,7 @@
 #include "dynamo/timeline.h"
 
+#include "lift/temporaries.h"
+
 namespace dynascope {
 namespace {
 
@@ -46,10 +48,7 @@ class Chronicler {
                 return;
             case StmtKind::Return:
             case StmtKind::Raise: return values(each->items);
-            case StmtKind::If:
-                value(each->items[0]);
-                write(Write{});
-                break;
+            case StmtKind::If: return branch(each);
             case StmtKind::For: return loop(each);
             case StmtKind::Try:
             case StmtKind::Pass:
@@ -60,7 +59,22 @@ class Chronicler {
             default: untrack(each);
         }
         if (opens_scope(each)) return;
+        ++handlers_;
         for (const Block* inner : blocks_of(each)) block(*inner);
+        --handlers_;
+    }
+
+    void branch(Stmt* each) {
+        test(each->items[0]);
+        const Moment start = timeline_.writes.size();
+        block(each->body);
+        if (loops_ == 0 && handlers_ == 0 && always_leaves(each->body)) {
+            const Moment end = timeline_.writes.size();
+            for (TimedWrite& inner : std::span(timeline_.writes).subspan(start))
+                inner.until = std::min(inner.until, end);
+            write(Write{Write::Kind::Local});  // Of nothing. It makes what follows a later moment.
+        }
+        block(each->orelse);
     }
 
     void assignment(Stmt* each) {
@@ -111,6 +125,14 @@ class Chronicler {
         write(write_of_target(folding_, statement, place));
     }
 
+    void test(Expr*& expr) {
+        Expr** operand = &expr;
+        if (expr->kind == ExprKind::Unary && static_cast<UnaryOp>(expr->op) == UnaryOp::Not)
+            operand = expr->items.data();
+        value(*operand);
+        write(write_of_test(*operand));
+    }
+
     void values(Exprs items) {
         for (Expr*& item : items) {
             if (item != nullptr) value(item);
@@ -138,6 +160,15 @@ class Chronicler {
             case ExprKind::DictComprehension:
             case ExprKind::Generator:
             case ExprKind::TString: return untrack(expr);
+            case ExprKind::Call:
+                if (folding_.makes_resume_function(expr)) {
+                    is_inert_ = true;
+                    value(expr->items[0]);
+                    is_inert_ = false;
+                    values(expr->items.subspan(1));
+                    break;
+                }
+                [[fallthrough]];
             default: values(expr->items);
         }
         write(write_of_value(folding_, expr));
@@ -163,13 +194,15 @@ class Chronicler {
     }
 
     void write(const std::optional<Write>& effect) {
-        if (effect) timeline_.writes.push_back(*effect);
+        if (effect && !is_inert_) timeline_.writes.push_back({*effect});
     }
 
     const Folding& folding_;
     Timeline timeline_;
     std::unordered_map<std::string_view, History> variables_;
     int loops_ = 0;
+    int handlers_ = 0;       // the `try` statements and their like that are open
+    bool is_inert_ = false;  // while a resume function is made
     std::vector<std::pair<std::size_t, std::size_t>> repeated_;  // the definition and use of each in a loop
 };
 

@@ -20,8 +20,12 @@ struct Definition {
     std::vector<Use> uses;
 };
 
+struct TimedWrite : Write {
+    Moment until = SIZE_MAX;  // in a branch that returns, the last moment in that branch
+};
+
 struct Timeline {
-    std::vector<Write> writes;
+    std::vector<TimedWrite> writes;
     // Outside any loop, of the variables that are set only there, and whose every use is known.
     std::vector<Definition> definitions;
     // Variables that an uncommon construct mentions. They may change at any time.

@@ -11,7 +11,7 @@ class PathTracer {
         for (const Expr* parameter : folding.function->items.subspan(1)) {
             const bool is_tuple = static_cast<ParameterKind>(parameter->op) == ParameterKind::VarArgs;
             held_[parameter->text] = {.path = paths_.add(kNoPath, StepKind::Variable, parameter->text),
-                                      .marks = is_tuple ? origin::kResults : std::uint8_t{0}};
+                                      .marks = is_tuple ? origin::kFrozen : std::uint8_t{0}};
         }
     }
 
@@ -40,9 +40,8 @@ class PathTracer {
         if (!is_definition(statement)) return;
         Expr* name = statement->items[1];
         name->node = value->node;
-        name->marks = (name->marks & ~origin::kResults) | (value->marks & origin::kResults);
-        held_[name->text] = {value->node, static_cast<std::uint8_t>(value->marks & origin::kResults),
-                             is_plain(value), constant_of(value)};
+        const auto marks = static_cast<std::uint8_t>(value->marks & (origin::kFrozen | origin::kResult));
+        held_[name->text] = {value->node, marks, is_plain(value), constant_of(value)};
     }
 
     void trace(Expr* expr) {
@@ -56,7 +55,11 @@ class PathTracer {
             return;
         }
         expr->node = path_of(expr);
-        if (folding_.calls_graph(expr)) expr->marks |= origin::kResults;
+        if (folding_.calls_graph(expr)) expr->marks |= origin::kFrozen;
+        const bool is_result = expr->kind == ExprKind::Subscript &&
+                               has_mark(expr->items[0], origin::kFrozen) && expr->items[0]->node == kNoPath &&
+                               is_constant(expr->items[1], ConstantKind::Int);
+        if (is_result) expr->marks |= origin::kResult;
     }
 
     PathId path_of(const Expr* expr) {
@@ -67,9 +70,7 @@ class PathTracer {
                     return is_dynamos ? paths_.add(kNoPath, StepKind::Variable, expr->text) : kNoPath;
                 const auto real = real_names_.find(expr->text);
                 const std::string_view name = real == real_names_.end() ? expr->text : real->second;
-                const PathId path =
-                    paths_.add(kNoPath, StepKind::Global, name);  // No import may take its name.
-                return is_dynamos || is_generated_global(name) ? path : kNoPath;
+                return paths_.add(kNoPath, StepKind::Global, name);
             }
             case ExprKind::Opaque: {
                 const auto constants = folding_.job.root.constants;
@@ -134,8 +135,7 @@ class PathTracer {
 
     [[nodiscard]] bool is_plain(const Expr* value) const {
         if (is_variable(value)) return held_.contains(value->text) && held_.at(value->text).is_plain;
-        if (value->kind == ExprKind::Subscript)
-            return has_mark(value->items[0], origin::kResults) && value->items[0]->node == kNoPath;
+        if (has_mark(value, origin::kResult)) return true;
         return value->kind == ExprKind::Constant ||
                (value->kind >= ExprKind::Tuple && value->kind <= ExprKind::Dict);
     }

@@ -151,6 +151,13 @@ class Tidier {
                returned[0]->node == temporary->node;
     }
 
+    // The call at a graph break keeps a line of its own, apart from the resume function's.
+    [[nodiscard]] bool is_resumed_with(const Stmt* user, const Expr* value) const {
+        return unit_.job.is_rewritten && value->kind == ExprKind::Call && user->kind == StmtKind::Return &&
+               user->items.size() == 1 && user->items[0]->kind == ExprKind::Call &&
+               user->items[0]->items[0]->text.starts_with("__resume_at_");
+    }
+
     // Backwards, so that each definition meets the statement that has taken in all the later ones.
     void fold(Block& block) {
         std::vector<Stmt*> kept;
@@ -161,7 +168,8 @@ class Tidier {
                 is_name(statement->items[1], Scope::Temporary)) {
                 std::int32_t& count = mentions(statement->items[1]);
                 if (count == 2 && is_returned_after_deletion(kept, statement->items[1])) kept.pop_back();
-                if (count == 2 && !kept.empty() && fold_into(kept.back(), statement)) {
+                if (count == 2 && !kept.empty() && !is_resumed_with(kept.back(), statement->items[0]) &&
+                    fold_into(kept.back(), statement)) {
                     count = 0;
                     continue;
                 }

@@ -170,7 +170,9 @@ Term Assumptions::version(Place place, const Memory& memory) {
     }
     if (place.access == Access::Attribute && is_replaying(key.text)) return memory.methods;
     if (has_path(place.owner, kMade)) return memory.made;
-    if (key.kind == Kind::Str && key.text != "cell_contents") return memory.named(place.key);
+    if (place.access == Access::Global && !facts_.shares_globals) return memory.named(place.key);
+    if (key.kind == Kind::Str && key.text != "cell_contents")
+        return terms_.make(Kind::Version, {memory.named(place.key), memory.names});
     return key.kind == Kind::Int ? memory.items : memory.old;
 }
 

@@ -23,7 +23,12 @@ Term Machine::truth(Term tested) {
             return terms_.boolean(tested != terms_.none() && tested != terms_.boolean(false));
         case Kind::Int: return terms_.boolean(node.number != 0);
         case Kind::Str: return terms_.boolean(!node.text.empty());
-        default: return terms_.make(Kind::Truth, {effect("tests", {tested})});
+        default: {
+            // What a graph returns is a plain tensor or number.
+            const bool is_result = node.kind == Kind::Part && assumed_.is_results(node.operands[0]);
+            return terms_.make(
+                Kind::Truth, {effect("tests", {tested}, {is_result ? Change::Nothing : Change::Everything})});
+        }
     }
 }
 

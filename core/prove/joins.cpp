@@ -147,7 +147,7 @@ bool Joins::generalise(Join& join, State& state) {
             slots.emplace_back(slot, *arriving[index++]);
     }
     Memory& memory = join.state.memory;
-    for (const auto& [name, version] : state.memory.by_name) memory.by_name.try_emplace(name, memory.names);
+    for (const auto& [name, version] : state.memory.by_name) memory.by_name.try_emplace(name, memory.methods);
     for (auto& [name, version] : memory.by_name) slots.emplace_back(&version, state.memory.named(name));
     for (Term Memory::* part :
          {&Memory::methods, &Memory::names, &Memory::items, &Memory::old, &Memory::made})

@@ -44,18 +44,18 @@ void Memory::apply(Change change, Term version) {
         case Change::Made: made = version; return;
         case Change::Name: by_name[change.name] = version; break;
         case Change::Items: items = version; break;
-        case Change::Everything: methods = version; [[fallthrough]];
-        case Change::Replayed:
-            names = items = version;
+        case Change::Everything:
+            methods = version;
             by_name.clear();
-            break;
+            [[fallthrough]];
+        case Change::Replayed: names = items = version; break;
     }
     old = made = version;
 }
 
 Term Memory::named(Term name) const {
     const auto found = by_name.find(name);
-    return found == by_name.end() ? names : found->second;
+    return found == by_name.end() ? methods : found->second;
 }
 
 }  // namespace dynascope::proving

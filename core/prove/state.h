@@ -72,7 +72,7 @@ struct Change {
         Made,      // objects that the frame made
         Name,      // whatever has this name
         Items,     // items that have a number
-        Replayed,  // all but the methods of containers
+        Replayed,  // all but globals, cells and the methods of containers
         Everything,
     };
     Extent extent = Everything;
@@ -87,8 +87,8 @@ struct Memory {
     void apply(Change change, Term version);
     [[nodiscard]] Term named(Term name) const;
 
-    Term methods;
-    Term names;  // those that are not in `by_name`
+    Term methods;  // and the names that are not in `by_name`
+    Term names;    // of attributes and keys, whatever `by_name` says
     Term items;
     Term old;  // anything but an object that the frame made
     Term made;

@@ -25,6 +25,7 @@ bool Writer::fits(std::size_t room, const std::function<void()>& write) {
     width_ = width;
     constexpr std::size_t kUsualExplanation = 60;  // of a constant that has no literal
     if (opaques_.size() > opaques) room += kUsualExplanation;
+    if (bare_builtins_.size() > builtins) room += kUsualExplanation / 3;
     if (column() + room <= width) return true;
     out_.truncate(size);
     opaques_.resize(opaques);
@@ -37,12 +38,13 @@ void Writer::continue_line() {
     out_.repeat(' ', depth_ * kIndentWidth);
 }
 
-// Names and literals fill each line. Longer items share one line if they can, and otherwise each has its own.
+// Names and literals, with few other items among them, fill each line.
+// Longer items share one line if they can, and otherwise each has its own.
 void Writer::broken(char open, Exprs items, char close) {
     out_.open(open);
     ++depth_;
     continue_line();
-    const bool fills = std::ranges::all_of(items, is_short);
+    const bool fills = std::cmp_greater(std::ranges::count_if(items, is_short), items.size() * 7 / 8);
     if (fits(1, [&] { separated(items, ", ", [this](const Expr& each) { named(each); }); })) {
         out_.put(',');
         items = {};

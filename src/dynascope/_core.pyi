@@ -62,6 +62,7 @@ class Facts:
     members: dict[str, str]
     stores: dict[str, StoreForm]
     results: dict[str, list[str]]
+    shares_globals: bool
     resumes: dict[str, Resume]
     break_comment: str
 

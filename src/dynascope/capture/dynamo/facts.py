@@ -19,6 +19,8 @@ from dynascope.capture.dynamo.spellings import Spellings
 from dynascope.text.names import GRAPH_PREFIX
 from dynascope.torch_internals import hooks
 
+_NOT_CONTAINERS = ("__builtins_dict_", "__co_consts[")  # Dynamo only reads these, or passes them on.
+
 
 @dataclass
 class Tracing:
@@ -57,6 +59,8 @@ def gather_facts(
     facts.spellings, facts.imports = {**rename, **spellings.sources}, spellings.imports
     facts.members = {path.text: step for path in paths if (step := member_step(path))}
     facts.stores = _store_forms(frame, paths, tracing)
+    tables = (id(scope), id(vars(builtins)))
+    facts.shares_globals = any(id(path.value) in tables for path in paths if not path.text.startswith(_NOT_CONTAINERS))
     graphs = [path.text for path in paths if path.kind == "global" and path.text.startswith(GRAPH_PREFIX)]
     if len(graphs) == 1 and tracing.results is not None:
         facts.results = {graphs[0]: [_result_name(node, code) for node in tracing.results]}

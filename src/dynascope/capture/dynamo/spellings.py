@@ -15,6 +15,7 @@ import torch
 from dynascope.capture.dynamo.live_paths import UNKNOWN, Path, class_attribute, instance_dict, is_plain_name
 
 _INSTALLED_BY_ID = re.compile(r"\w*_([0-9]+)_c[0-9]+")
+_INSTALLED_FUNCTION = re.compile(r"__comprehension_\w+_[0-9]+")
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _TORCH_CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 
@@ -38,6 +39,8 @@ class Spellings:
         if parent is None:
             if path.kind == "constant":
                 return self._constant(value)
+            if path.kind == "global" and _INSTALLED_FUNCTION.fullmatch(path.step):
+                return path.text
             is_fixed = path.kind in ("builtin", "module") or (path.kind == "global" and _is_dynamos(path))
             return self._named(value) if is_fixed else None
         if parent.kind == "global" and parent.step.startswith("__builtins_dict_") and path.kind == "key":
