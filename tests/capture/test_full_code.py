@@ -114,7 +114,7 @@ def test_code_that_serves_several_classes_names_each(capture):
         eager(Heir())(torch.ones(2))
     assert labels(run) == ["Base.forward / Heir.forward"]
     assert "in place of Heir.forward," in run.text("__transformed_code_1_*")
-    assert "cache entry 1: for Heir.forward" in run.text("full_code_*")
+    assert "cache entry 1: serves Heir.forward" in run.text("full_code_*")
 
 
 def test_naming_runs_none_of_the_users_code():
@@ -156,7 +156,7 @@ def test_the_map_leads_to_each_entry_and_resume_function(three_entries):
         assert lines[int(line) - 1].startswith(opening)
     texts = [text for _, _, text in rows]
     assert re.fullmatch(
-        r"cache entry 1: runs __compiled_fn_\d+, made because factor changed: 2 -> 3", texts[2]
+        r"cache entry 1: runs __compiled_fn_\d+, was made because factor changed: 2 -> 3", texts[2]
     )
     assert "breaks" in texts[3]
     assert [text.endswith(": not compiled") for text in texts if "__resume_at" in text].count(True) == 1

@@ -197,3 +197,26 @@ def test_the_last_rank_to_end_writes_a_page_with_a_rank_selector(
     expect(captured).to_contain_text("= l_x_.cos()")
     page.locator("nav").get_by_role("link", name="Guards").click()
     expect(page.get_by_label("Rank")).to_have_value("rank_1")
+
+
+def test_an_entry_gives_its_verdict_and_leads_to_its_literal_text_and_bytecode(open_page, training, expect):
+    page = open_page(training.root, "#/function?id=step_0")
+    card = page.locator(".card").first
+    expect(card).to_contain_text("proven to do what the bytecode does")
+    card.get_by_role("link", name="literal text").click()
+    expect(page.locator('.pane[data-stage="literal"]')).to_contain_text("graph_out_0")
+    expect(page.locator('.pane[data-stage="transformed"]')).not_to_contain_text("graph_out_0")
+    page.get_by_role("link", name="code proven").click()
+    expect(page.locator('.pane[data-stage="new_bytecode"]')).to_contain_text("LOAD_GLOBAL")
+
+
+def test_an_entry_that_is_not_proven_says_why(open_page, copied, expect):
+    recording = load(copied).recording
+    code = recording.compilations[0].transformed
+    code.verdict, code.literal = "not proven: <b>at offset 8</b>", []
+    Writer(copied, recording).save()
+    page = open_page(write_report(copied), "#/function?id=step_0")
+    card = page.locator(".card").first
+    expect(card).to_contain_text("the readable text is not proven: <b>at offset 8</b>")
+    card.get_by_role("link", name="bytecode").click()
+    expect(page.locator('.pane[data-stage="transformed"]')).to_contain_text("This is the literal text")

@@ -21,6 +21,7 @@ from dynascope.text.terminal import clip, counted, inert, listed
 _ALWAYS_FRESH = 16  # Past so many entries the file waits until they have grown fourfold, or for the end.
 _MOST_MAPPED_ENTRIES = 8  # of one function
 _MOST_MAP_ROWS = 40
+_MOST_REPEATED_GUARDS = 3
 _NO_SOURCE = "# Its source is not available.\n"
 
 
@@ -118,7 +119,8 @@ def _section(
         opening.mapped_as += f": {len(entries)} cache entries, of which the first are"
     causes = [recompiles[entry.id] for entry in entries if entry.id in recompiles]
     guards = sort_guards(entries, {failure.guard for cause in causes for failure in cause.failures})
-    shared = f"__shared_guards_for_{function.id}" if len(entries) > 1 and guards.shared else ""
+    is_worth_sharing = (len(entries) - 1) * len(guards.shared) > _MOST_REPEATED_GUARDS
+    shared = f"__shared_guards_for_{function.id}" if is_worth_sharing else ""
     pieces = [opening]
     dispatch = [
         f"def __dispatch_for_{function.id}(L, G):",
@@ -132,7 +134,7 @@ def _section(
             then.append(f"__routine_guards(L, G)  # {folded} more, in {inert(file)}")
         name = f"__guard_{number}_for_{function.id}"
         summary = _summary(function, entry, recompiles.get(entry.id))
-        heading = comment(f"---- Cache entry {number} (compilation {entry.id}): {summary}")
+        heading = comment(f"---- Cache entry {number} (compilation {entry.id})") + comment(f"It {summary}.")
         row = f"    cache entry {number}: {summary}" if number < _MOST_MAPPED_ENTRIES else ""
         pieces.append(_Piece(heading + guard_function(name, own, draft.quote, then), row))
         text = draft.state(Texts).transformed.get(entry.id, "# Its rewritten code was not recorded.\n")
@@ -164,14 +166,14 @@ def _source(draft: Draft, function: Function) -> _Piece:
 
 
 def _summary(function: Function, entry: Compilation, recompile: Recompile | None) -> str:
-    parts = [f"for {entry.label}"] if entry.label not in ("", function.label) else []
+    parts = [f"serves {entry.label}"] if entry.label not in ("", function.label) else []
     parts.append(f"runs {listed(entry.graphs, 2)}" if entry.graphs else "has no graph")
     if entry.resumes:
         parts.append("breaks")
     if recompile and recompile.failures:
         first = recompile.failures[0]
         parts.append(
-            f"made because {describe_change(first.kind, first.subject, [first.old, first.new], first.guard)}"
+            f"was made because {describe_change(first.kind, first.subject, [first.old, first.new], first.guard)}"
         )
     return ", ".join(parts)
 

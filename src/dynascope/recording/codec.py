@@ -64,7 +64,7 @@ def encode(
 @cache
 def _plan(cls: Any) -> tuple[tuple[str, Any, bool, bool], ...]:
     """Each field's name and default, whether it is JSON data as it stands, and whether it is a bulk list."""
-    return tuple((f.name, f.default, f.hint in _PLAIN_HINTS, f.bulk) for f in _fields(cls))
+    return tuple((f.name, f.default, f.hint in _PLAIN_HINTS and not f.bulk, f.bulk) for f in _fields(cls))
 
 
 class _Encoder:
