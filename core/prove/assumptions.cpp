@@ -85,6 +85,18 @@ Term Assumptions::spelling(std::string_view source) {
     return found->second;
 }
 
+Term Assumptions::take_as_fixed(Place place) {
+    std::string name(terms_[place.key].text);
+    if (place.access == Access::Attribute && terms_.is(place.owner, Kind::Fixed)) {
+        name = std::string(terms_[place.owner].text) + "." + name;
+    } else if (place.access != Access::Global) {
+        throw Unproven("a spelling is not a constant");
+    }
+    const Term value = terms_.fixed(name);
+    dotted_.insert(terms_[value].text);
+    return value;
+}
+
 Term Assumptions::builtin(std::string_view name) {
     if (!facts_.imports.contains(name) && !facts_.spellings.contains(name) &&
         !original_.globals.contains(name))
@@ -157,8 +169,8 @@ std::optional<Term> Assumptions::fixed(Place place, bool is_original) {
 
 Term Assumptions::term(Place place, Term version) {
     constexpr std::string_view kAccesses[] = {"global", "cell", "attribute", "item"};
-    return terms_.make(Kind::Read, {place.owner, place.key, version}, 0,
-                       kAccesses[static_cast<std::size_t>(place.access)]);
+    const auto access = static_cast<std::size_t>(place.access);
+    return terms_.make(Kind::Read, {place.owner, place.key, version}, access, kAccesses[access]);
 }
 
 // Attributes, globals and keys share their names, since any dict may be an object's or a module's.
@@ -244,6 +256,18 @@ std::optional<Term> Assumptions::read(Place place, const Memory& memory, bool is
     return found == values_.end() ? std::nullopt : std::optional(found->second);
 }
 
+void Assumptions::apply(Change change, Memory& memory) {
+    std::vector<std::pair<Place, Term>> path;
+    for (Term value = change.container; terms_.is(value, Kind::Read); value = terms_[value].operands[0]) {
+        const Node& read = terms_[value];
+        const Place place{static_cast<Access>(read.number), read.operands[0], read.operands[1]};
+        const auto found = values_.find(term(place, version(place, memory)));
+        if (found != values_.end() && found->second == value) path.emplace_back(place, value);
+    }
+    memory.apply(change, terms_.fresh("an effect"));
+    for (const auto& [place, value] : path) values_.emplace(term(place, version(place, memory)), value);
+}
+
 void Assumptions::remember(Term cell, Term contents, const Memory& memory) {
     const Place place{Access::Cell, cell};
     values_.emplace(term(place, version(place, memory)), contents);
@@ -315,7 +339,7 @@ Change Assumptions::store(std::int32_t index, Place place) const {
     // Only the object itself is new. What it holds may be old.
     if (has_path(place.owner, kMade, ")") || has_path(place.owner, kMade, ").__dict__"))
         return {is_replaying(key.text) ? Change::Everything : Change::Made};
-    if (key.kind == Kind::Slice) return {Change::Items};
+    if (key.kind == Kind::Slice) return {.extent = Change::Items, .container = place.owner};
     if (key.kind != Kind::Str) return {Change::Replayed};
     // These two stand behind all of an object's other names.
     if (is_replaying(key.text) || key.text == "__dict__" || key.text == "__class__")
@@ -352,7 +376,9 @@ Change Assumptions::call(std::int32_t index, Term callee, Operands arguments, Te
         return {Change::Everything};
     if (original_.is(index + 1, Opcode::POP_TOP)) {
         const bool is_new = !arguments.empty() && has_path(arguments[0], kMade, ")");
-        return {is_new && is_class_method(callee) ? Change::Made : Change::Replayed};
+        if (is_new && is_class_method(callee)) return {Change::Made};
+        const bool is_method = function.kind == Kind::Read && is_replaying(terms_[function.operands[1]].text);
+        return {.extent = Change::Replayed, .container = is_method ? function.operands[0] : Terms::kNull};
     }
     if (!arguments.empty() && has_path(callee, "", ".__new__")) {
         const Paths classes = paths(arguments[0]);

@@ -33,6 +33,7 @@ class Assumptions {
     void define(std::string_view spelling, Term value) { spelled_.emplace(spelling, value); }
     void allow_call(Term spelled) { harmless_.insert(spelled); }
     [[nodiscard]] bool is_allowed(Term spelled) const { return harmless_.contains(spelled); }
+    Term take_as_fixed(Place place);  // a name in a spelling
     Term builtin(std::string_view name);
     Term function_type();
     Term constant(std::size_t index);  // of the original
@@ -43,6 +44,9 @@ class Assumptions {
     std::optional<Term> read(Place place, const Memory& memory, bool is_dynamos);
     // Takes the place to be read by Dynamo, and never to change.
     Term settle(Place place);
+    // Brings the memory up to date. No container lies on the path to itself, so a write to one keeps that
+    // path.
+    void apply(Change change, Memory& memory);
     void remember(Term cell, Term contents, const Memory& memory);
     std::optional<Term> type_of(Term value, bool is_dynamos);
 

@@ -44,7 +44,7 @@ std::optional<Term> Machine::part_of_own(Place place) {
 Term Machine::load(Place place) {
     if (const auto part = part_of_own(place)) return *part;
     if (const auto fixed = assumed_.fixed(place, program_.is_original)) return *fixed;
-    if (is_spelling_ && place.access == Access::Attribute) return assumed_.settle(place);
+    if (is_spelling_) return assumed_.take_as_fixed(place);
     if (!terms_[place.owner].holds_objects && !terms_[place.key].holds_objects) {
         if (const auto known = assumed_.read(place, memory_, is_dynamos())) return *known;
     }

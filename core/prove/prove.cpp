@@ -116,7 +116,7 @@ class Prover {
         Step a = step(original_, state.original, state, outcomes);
         Step b = step(text_, state.text, state, outcomes);
         compare(a, b, state);
-        state.memory.apply(a.change, terms_.fresh("an effect"));
+        assumed_.apply(a.change, state.memory);
         if (a.change.extent == Change::Nothing) remember_cells(state);
 
         if (a.may_raise && (a.caught || b.caught)) {

@@ -76,7 +76,8 @@ struct Change {
         Everything,
     };
     Extent extent = Everything;
-    Term name{};  // a string, or a cell
+    Term name{};       // a string, or a cell
+    Term container{};  // that Dynamo writes to
 };
 
 // For each kind of place, the last effect that could have changed it.

@@ -1,7 +1,7 @@
 """Seeded programs that are shaped like Dynamo's frames, and a world of recording objects to run them in.
 
 The world does all that the checker's assumptions allow. Any two paths may lead to one object, an attribute is
-also a key, and the graph and the user's code change everything.
+also a key, and the graph and the user's code change everything. Only cycles are left out.
 """
 
 import ast
@@ -87,8 +87,8 @@ def frame(seed):
 
 
 class Thing:
-    def __init__(self, world, name, is_users=False):
-        vars(self).update(_world=world, _name=name, _is_users=is_users, _held={})
+    def __init__(self, world, name, rank=-1, is_users=False):
+        vars(self).update(_world=world, _name=name, _rank=rank, _is_users=is_users, _held={})
 
     def __getitem__(self, key):
         world = self._world
@@ -96,7 +96,7 @@ class Thing:
             return world.change_all("read", key)
         key = key._name if isinstance(key, Thing) else key
         key = {"thing 0": "x", "thing 1": 0}.get(key, key)  # A key that is not a constant may be any.
-        return self._held[key] if key in self._held else world.choose(self._name, key)
+        return self._held[key] if key in self._held else world.choose(self._name, key, past=self._rank)
 
     def __setitem__(self, key, value):
         self._world.note("write", self, key, value)
@@ -117,16 +117,17 @@ class Thing:
         return self._world.change_all("call", self, args, kwargs)
 
     def update(self, value):
-        self._world.change_all("update", self, value, may_raise=False)
+        self._world.note("update", self, value)
+        self._held.update({key: self._world.new() for key in (*NAMES, 0, 1)})
 
     def __bool__(self):
-        return self._world.change_all("test", self)._name < "thing 2"
+        return self._world.change_all("test", self)._rank == 1
 
 
 class World:
     def __init__(self, seed):
         self.seed, self.era, self.log, self.seen = seed, 0, [], []
-        self.things = [Thing(self, f"thing {number}") for number in range(4)]
+        self.things = [Thing(self, f"thing {rank}", rank) for rank in range(40)]
         self.cell = types.CellType(self.things[0])
         self.globals = {
             "G": self.things[1],
@@ -142,8 +143,8 @@ class World:
         self.things.append(Thing(self, f"new {len(self.things)}"))
         return self.things[-1]
 
-    def choose(self, *occasion):
-        return self.things[random.Random(repr((self.seed, self.era, occasion))).randrange(4)]
+    def choose(self, *occasion, past=-1):
+        return self.things[past + random.Random(repr((self.seed, self.era, occasion))).randint(1, 3)]
 
     def show(self, value):
         if isinstance(value, Thing):

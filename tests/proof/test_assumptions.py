@@ -29,10 +29,26 @@ def proof(original, text, imports="", **given):
     [
         ("t = a.x; b.y = 1; return t", "b.y = 1; return a.x", "b.x = 1; return a.x"),
         ("t = a.x; u = a.y; a.x = u; a.y = t", "t = a.x; a.x = a.y; a.y = t", "a.x = a.y; a.y = a.x"),
-        ("t = a['x']; u = a.y; b.x = 1; return t, u", "t = a['x']; b.x = 1; return t, a.y", "b.x = 1; return a['x'], a.y"),
-        ("t = a[0]; u = a.y; b[:] = []; return t, u", "t = a[0]; b[:] = []; return t, a.y", "b[:] = []; return a[0], a.y"),
-        ("t = a.x; u = f(b); g(b); return t, u", "u = f(b); t = a.x; g(b); return t, u", "u = f(b); g(b); return a.x, u"),
-        (f"t = a.x; r = {GRAPH}(b); return t, r[0]", f"return a.x, {GRAPH}(b)[0]", f"r = {GRAPH}(b); return a.x, r[0]"),
+        (
+            "t = a['x']; u = a.y; b.x = 1; return t, u",
+            "t = a['x']; b.x = 1; return t, a.y",
+            "b.x = 1; return a['x'], a.y",
+        ),
+        (
+            "t = a[0]; u = a.y; b[:] = []; return t, u",
+            "t = a[0]; b[:] = []; return t, a.y",
+            "b[:] = []; return a[0], a.y",
+        ),
+        (
+            "t = a.x; u = f(b); g(b); return t, u",
+            "u = f(b); t = a.x; g(b); return t, u",
+            "u = f(b); g(b); return a.x, u",
+        ),
+        (
+            f"t = a.x; r = {GRAPH}(b); return t, r[0]",
+            f"return a.x, {GRAPH}(b)[0]",
+            f"r = {GRAPH}(b); return a.x, r[0]",
+        ),
         (f"t = a.x; {USERS}; r = b[0]; return t, r", "return a.x, b[0]", "r = b[0]; return a.x, r"),
         (f"t = a.x; {USERS}; b.y; return 1", "b.y; return 1", "return 1"),
         ("t = a.x; return 1", "return 1", "a.y; return 1"),
@@ -41,12 +57,20 @@ def proof(original, text, imports="", **given):
         ("return f(**{'k': a})", "return f(k=a)", "return f(a)"),
         ("t = a.x.update; a.x.clear(); t(b)", "a.x.clear(); a.x.update(b)", "a.x.update(b); a.x.clear()"),
         ("t = a.x.update; b.clear(); t(b)", "t = a.x; b.clear(); t.update(b)", "b.clear(); a.x.update(b)"),
-        ("t = a.x; o = C.__new__(C); o.x = 1; return o, t", "o = C.__new__(C); o.x = 1; return o, a.x", "return C.__new__(C), a.x"),
+        (
+            "t = a.x; o = C.__new__(C); o.x = 1; return o, t",
+            "o = C.__new__(C); o.x = 1; return o, a.x",
+            "return C.__new__(C), a.x",
+        ),
         (f"{UTILS}.record_pregraph_bytecode_enter(); return 0.0", "return 0.0", "return -0.0"),
         (f"return {UTILS}.call_size(a, 0)", "return a.size(0)", "return a.stride(0)"),
-        ("for k in a:;     b[k] = 1; return k", "for j in a:;     b[j] = 1; return j", "j = a; for j in a:;     b[j] = 1; return j"),
+        (
+            "for k in a:;     b[k] = 1; return k",
+            "for j in a:;     b[j] = 1; return j",
+            "j = a; for j in a:;     b[j] = 1; return j",
+        ),
     ],
-)  # fmt: skip
+)
 def test_without_facts(original, right, wrong):
     assert str(proof(original, right)) == "proven"
     assert not proof(original, wrong)

@@ -172,9 +172,8 @@ def _summary(function: Function, entry: Compilation, recompile: Recompile | None
         parts.append("breaks")
     if recompile and recompile.failures:
         first = recompile.failures[0]
-        parts.append(
-            f"was made because {describe_change(first.kind, first.subject, [first.old, first.new], first.guard)}"
-        )
+        cause = describe_change(first.kind, first.subject, [first.old, first.new], first.guard)
+        parts.append(f"was made because {cause}")
     return ", ".join(parts)
 
 
