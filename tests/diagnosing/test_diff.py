@@ -117,6 +117,106 @@ def test_swapped_inputs_differ(record):
     assert command("diff", a, b).status == 1
 
 
+PRELUDE = """
+import torch, types
+LOG, STATE, _scale_1, _scale_2 = [], types.SimpleNamespace(), 'a', 'a'
+
+@torch._dynamo.assume_constant_result
+def constant():
+    return torch.tensor([1.0, {constant}])
+
+@torch.compiler.allow_in_graph
+def opaque(x):
+    return x * {opaque}
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * {backward}
+"""
+# What the body of `step` is, or what the prelude is filled with, in the one program and in the other.
+PAIRS = {
+    "index": ("return x.select(dim=0, index={})", 1, 2),
+    "string": ("return x + 1, 'layer:{}'", 1, 2),
+    "long string": ("return x + 1, 'a' * 500 + '{}'", 1, 2),
+    "keyword": ("return x.sum(dim=0, keepdim={})", True, False),
+    "sign of zero": ("return x * {}", 0.0, -0.0),
+    "dtype": ("return x.to(torch.{})", "int32", "int64"),
+    "order of results": ("a, b = x + 1, x + 2; return {}", "a, b", "b, a"),
+    "container": ("return {}", "[x + 1]", "(x + 1,)"),
+    "key": ("return {{'{}': x + 1}}", "loss", "gain"),
+    "input passed on": ("return x + w.sum(), {}", "x", "w"),
+    "appended": ("LOG.append({}); return x + 1", 1, 2),
+    "attribute stored": ("STATE.{} = x + 1", "a", "b"),
+    "global read": ("return x + len(_scale_{})", 1, 2),
+    "printed": ("y = x + 1; print(end={!r}); return y * 2", "", " "),
+    "after the last graph": ("y = x + 1; print(end=''); return {}", 1, 2),
+    "eager loop": ("for _ in range(2):\n        print(end=''); x = x * {}", 2, 3),
+    "tensor constant": ("return x[0, :2] + constant()", {"constant": 2.0}, {"constant": 3.0}),
+    "opaque function": ("return opaque(x)", {"opaque": 2}, {"opaque": 3}),
+    "custom backward": ("return Scale.apply(x * WEIGHT)", {"backward": 2}, {"backward": 3}),
+}
+
+
+def program(body, variant):
+    filling = {"constant": 0, "opaque": 0, "backward": 0} | (variant if isinstance(variant, dict) else {})
+    weight = "WEIGHT = torch.ones(1, requires_grad=True)\n"
+    return f"{PRELUDE.format(**filling)}{weight}def step(x, w):\n    {body.format(variant)}\n"
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_programs_that_differ_in_one_detail(record, pair):
+    body, first, second = PAIRS[pair]
+    a, b = record(program(body, first)), record(program(body, second))
+    difference = first_difference(a, b)
+    assert difference["a"] != difference["b"] or not difference["a"]
+    moved = record("\n\n" + program(body, first).replace("w):\n", "w):  # A comment.\n\n"))
+    result = command("diff", a, moved)
+    assert (result.status, result.out.splitlines()[0]) == (0, "No difference"), result.out
+
+
+def test_swapped_parameters_differ(record):
+    a, b = (record(f"def step({order}):\n    return x.sum() - w.sum()\n") for order in ("x, w", "w, x"))
+    assert command("diff", a, b).status == 1
+
+
+def test_a_global_setting_on_every_release(torch, record, base):
+    torch.use_deterministic_algorithms(True)
+    try:
+        first = first_difference(base, record())
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert first["message"] == "compiled under other global settings"
+    assert "deterministic" in first["b"]
+
+
+def test_options_that_change_no_kernel(record, inductor):
+    result = command("diff", inductor, record(backend="inductor", options={"size_asserts": False}), "--json")
+    options, wrapper = result.json["differences"]
+    assert (options["a"], options["b"]) == ("size_asserts = unset", "size_asserts = False")
+    assert "assert_size_stride" in wrapper["a"]
+
+
+def test_what_it_cannot_see_is_not_called_the_same(record):
+    source = "def step(x, w):\n    return x + 1, lambda: {}\n"
+    a, b = record(source.format(1)), record(source.format(2))
+    result = command("diff", a, b)
+    assert (result.status, result.out.splitlines()[0]) == (2, "No difference in what could be compared")
+    assert "makes a function" in result.out
+    assert not command("diff", a, b, "--json").json["same"]
+
+
+def test_nor_is_the_work_of_an_opaque_backend(torch, capture):
+    with capture() as run:
+        torch.compile(lambda x: x + 1, backend=lambda graph, inputs: lambda x: [x])(torch.ones(1))
+    (first, _) = command("diff", run.root, run.root, "--json").json["unseen"]
+    assert first.endswith("A does not hold what its backend made of the graph")
+
+
 def test_a_new_break_is_named_and_its_operators_are_not(record, base):
     broken = record(STEP.replace("    return", "    print(end='')\n    return"))
     first = first_difference(base, broken)

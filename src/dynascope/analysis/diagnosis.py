@@ -11,13 +11,13 @@ from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.places import Place
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
 from dynascope.recording import Dump
+from dynascope.recording.model import HARMLESS_SKIPS
 from dynascope.text.terminal import counted, listed
 
 T = TypeVar("T")
 
 STAGES = ("dynamo", "aot_autograd", "backend", "inductor", "codegen", "backward")
 """The parts of compile time, in order. None includes another."""
-HARMLESS_SKIPS = ("no_tensors", "no_operators")
 
 
 @dataclass

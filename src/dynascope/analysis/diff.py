@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from dynascope.analysis.breaks import BreakGroup, group_breaks
-from dynascope.analysis.diff_graphs import compare_graphs
+from dynascope.analysis.diff_frames import compare_eager_frames, compare_transformed_code
+from dynascope.analysis.diff_graphs import compare_generated, compare_graphs
+from dynascope.analysis.diff_guards import compare_guards
 from dynascope.analysis.difference import STAGES, Difference, only_in, pair_up
 from dynascope.analysis.graphs import without_device_index
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place, path_parts
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
-from dynascope.recording.model import Compilation, CompilerError, Function, Graph, Guard
+from dynascope.recording.model import Compilation, CompilerError, Function, Graph
 from dynascope.text.terminal import counted
-
-_IDENTITY = re.compile(r"___check_(obj|type)_id\(|___dict_version\(")
-_UNMARKED = re.compile(r"hasattr\(.*, '_dynamo_\w+'\) == False")
-_SET = re.compile(r"\{([^{}:]*)\}")  # Its order differs from process to process.
-_SETTING = re.compile(r'"\w+":(?:\[[^\[\]]*\]|\w+)')
-_NUMBERED_GLOBAL = re.compile(r"(G\['_\w*?)_\d+(?:_c\d+)?'")
 
 
 def compare(a: Part, b: Part, *, guards: bool = True) -> list[Difference]:
-    """The differences between two processes' recordings, earliest stage first."""
+    """The differences between two processes' recordings, earliest stage first.
+
+    Without `guards`, all that may depend on a rank's number is left out: constants outside the graphs too.
+    """
     found = [*_errors(a, b), *_breaks(a, b), *_recompiles(a, b)]
     for old, new in pair_up(
         _families(a),
@@ -39,6 +37,8 @@ def compare(a: Part, b: Part, *, guards: bool = True) -> list[Difference]:
         lambda f: f.operators or id(f),  # Renamed.
     ):
         found += _compare_families(old, new, guards)
+    if guards:
+        found += compare_eager_frames(a, b)
     return merge(found)
 
 
@@ -60,10 +60,13 @@ def _errors(a: Part, b: Part) -> Iterator[Difference]:
     def place(part: Part, error: CompilerError | None) -> Place | None:
         return part.places.maybe(error.location) if error else None
 
-    for old, new in pair_up(a.recording.errors, b.recording.errors, lambda error: error.type):
-        if not (old and new) and (error := old or new):
+    for old, new in pair_up(a.recording.errors, b.recording.errors, lambda e: (e.type, e.suppressed)):
+        first, second = place(a, old), place(b, new)
+        if new and first and second and first.source and second.source not in ("", first.source):
+            yield Difference("errors", "", f"{new.type} at another line", place_a=first, place_b=second)
+        elif not (old and new) and (error := old or new):
             message = f"{error.type} {only_in(old)}: {error.message}"
-            yield Difference("errors", "", message, place_a=place(a, old), place_b=place(b, new))
+            yield Difference("errors", "", message, place_a=first, place_b=second)
 
 
 def _breaks(a: Part, b: Part) -> Iterator[Difference]:
@@ -188,46 +191,23 @@ def _compare_families(old: _Family | None, new: _Family | None, guards: bool) ->
         if len(before) != len(after) and not recompiled:
             yield Difference("functions", new.label, f"{len(before)} cache entries in A, {len(after)} in B")
         for x, y in zip(before, after, strict=False):
-            if guards:
-                yield from _guards(new.label, old.part, x.guards, new.part, y.guards)
-            a, b = old.graphs([x]), new.graphs([y])
-            yield from compare_graphs(new.label, old.part, a, new.part, b, whole=len(a) == len(b) == 1)
+            yield from _compare_entries(old, x, new, y, guards)
 
 
-def _guards(
-    function: str, a: Part, old: Sequence[Guard], b: Part, new: Sequence[Guard]
+def _compare_entries(
+    old: _Family, x: Compilation, new: _Family, y: Compilation, guards: bool
 ) -> Iterator[Difference]:
-    for x, y in pair_up(_comparable(old), _comparable(new), lambda g: g.code, lambda g: (g.kind, g.subject)):
-        before, after = x.code if x else "", y.code if y else ""
-        if x and y and x.kind == "GLOBAL_STATE":
-            before, after = _changed_settings(before, after)
-            if before != after:
-                yield Difference("guards", "", "compiled under other global settings", before, after)
-        elif before != after:
-            message = "guard changed" if x and y else "guard removed" if x else "new guard"
-            places = (a.places.maybe(x.location) if x else None, b.places.maybe(y.location) if y else None)
-            yield Difference("guards", function, message, before, after, *places)
-
-
-def _changed_settings(old: str, new: str) -> tuple[str, str]:
-    """Newer releases print the settings in the guard. Those that only one side knows are left out."""
-    a, b = ({s.partition(":")[0]: s for s in _SETTING.findall(code)} for code in (old, new))
-    changed = [name for name in a if name in b and a[name] != b[name]]
-    return ", ".join(a[name] for name in changed), ", ".join(b[name] for name in changed)
-
-
-def _comparable(guards: Sequence[Guard]) -> list[Guard]:
-    """Guards without serial numbers, and without those that are no news.
-
-    A guard on a global's identity only says which function was called, as the operators do better.
-    """
-    kept = {}
-    for guard in guards:
-        code = guard.code
-        if _IDENTITY.match(code):
-            code = code.partition(", type=<")[0] if "L[" in code else ""
-        if code and not _UNMARKED.fullmatch(code):
-            code = without_device_index(_NUMBERED_GLOBAL.sub(r"\1'", code))
-            code = _SET.sub(lambda match: f"{{{', '.join(sorted(match[1].split(', ')))}}}", code)
-            kept[code] = replace(guard, code=code)
-    return list(kept.values())
+    if guards:
+        yield from compare_guards(new.label, old.part, x, new.part, y)
+    a, b = old.graphs([x]), new.graphs([y])
+    is_paired = len(a) == len(b)
+    found = []
+    for first, second in [([p], [q]) for p, q in zip(a, b, strict=True)] if is_paired else [(a, b)]:
+        found += compare_graphs(new.label, old.part, first, new.part, second, whole=is_paired)
+    if not (found or is_paired):
+        found.append(Difference("functions", new.label, f"{counted(len(a), 'graph')} in A, {len(b)} in B"))
+    yield from found
+    if guards and not found:  # Or these would only repeat it.
+        yield from compare_transformed_code(new.label, old.part, x, new.part, y, old.source == new.source)
+        for p, q in zip(a, b, strict=True):
+            yield from compare_generated(new.label, old.part, p, new.part, q)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
+from dynascope.analysis.diff_guards import changed_settings
 from dynascope.analysis.difference import Difference, only_in, pair_up
 from dynascope.analysis.graphs import (
     Alignment,
@@ -19,15 +20,21 @@ from dynascope.analysis.graphs import (
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
 from dynascope.recording.model import Graph, Kernel, Node
+from dynascope.text.literals import blanked, substitute
 from dynascope.text.terminal import counted
 
 _LATER_STAGES = (
+    ("backend", "", "the graph that the backend runs"),
     ("forward", "forward", "the forward graph"),
     ("backward", "backward", "the backward graph"),
     ("post_grad", "forward", "the forward graph after Inductor's passes"),
     ("post_grad", "backward", "the backward graph after Inductor's passes"),
 )
 _OVERLOAD = r"(?<=\w)\.(Tensor|Scalar|dim)\w*$"
+_WRAPPER_BODY = re.compile(
+    r"^ *def (?:call|partition_\d+)\(.*?(?=^def (?:get_args|benchmark_)|\Z)", re.M | re.S
+)
+_DEVICE_CALL = re.compile(r"((?:_DeviceGuard|set_device|get_raw_stream)\(|\bstream)\d+")
 _COMMENT_OR_INCLUDE = re.compile(r"//|#(\s|$)|#include")
 
 
@@ -50,14 +57,61 @@ def compare_graphs(
             break  # Later graphs would repeat it.
         before, after = _nodes(old, kind, direction), _nodes(new, kind, direction)
         if before and after:
-            found = list(sides.operators(Alignment(before, after, whole=False), f" in {label}", False))
+            # Under DDP a stage comes in parts, whose nodes share names.
+            is_one = all(len({node.name for node in nodes}) == len(nodes) for nodes in (before, after))
+            is_one &= a.recording.torch_version == b.recording.torch_version
+            later = Alignment(before, after, whole=is_one)
+            found = [
+                *sides.operators(later, f" in {label}", is_one),
+                *(sides.shapes(later) if is_one else ()),
+            ]
         elif kind == "backward" and (before or after):
             found = [Difference("functions", function, f"{label} was compiled {only_in(before or None)}")]
+        elif kind == "backend" and (before or after) and not (a.recording.log or b.recording.log):
+            message = f"the backend rewrites the graph {only_in(before or None)}"
+            found = [Difference("functions", function, message)]
         yield from found
     for direction in ("forward", "backward"):
         kernels = [[k for k in graph.kernels if k.direction == direction] for graph in (x, y)]
         if all(kernels) or all(graph.stage("post_grad", direction) for graph in (x, y)):
             yield from sides.kernels(direction, *kernels)
+
+
+def compare_generated(function: str, a: Part, old: Graph, b: Part, new: Graph) -> Iterator[Difference]:
+    """What is left to differ when operators and kernels are the same: Inductor's wrapper, and the options."""
+    if old.options is not None and new.options is not None and old.options != new.options:
+        unset = dict.fromkeys({**old.options, **new.options}, "unset")
+        if changed := changed_settings(unset | old.options, unset | new.options):
+            yield Difference("code", function, "the backend has other options", *changed)
+    if a.recording.log or b.recording.log:
+        return
+    for name, part, graph in (("A", a, old), ("B", b, new)):
+        if not _is_in_view(part, graph):
+            yield Difference("unseen", function, f"{name} does not hold what its backend made of the graph")
+    if a.recording.torch_version == b.recording.torch_version:
+        lines = zip_longest(_wrapper_lines(a, old), _wrapper_lines(b, new), fillvalue="")
+        if change := next((pair for pair in lines if pair[0] != pair[1]), None):
+            yield Difference("code", function, "Inductor's wrapper differs", *change)
+
+
+def _is_in_view(part: Part, graph: Graph) -> bool:
+    """Whether the dump has the code that runs, or at least the graph that a compiler was given."""
+    if graph.stage("output_code") or graph.backend == "eager":
+        return True
+    runs = any(file.graph == graph.name and file.steppable for file in part.recording.files)
+    return not graph.unseen and (runs or bool(graph.stage("forward")))
+
+
+def _wrapper_lines(part: Part, graph: Graph) -> Iterator[str]:
+    """Those that run in a call, as opposed to the kernels before them and the benchmark after."""
+    for stage in sorted(graph.stages, key=lambda stage: stage.direction):
+        text = part.dump.read_text(stage.file) if stage.kind == "output_code" else None
+        body = _WRAPPER_BODY.search(text or "")
+        lines = (
+            line[: len(blanked(line).partition("#")[0])].rstrip()
+            for line in code_lines(body[0] if body else "")
+        )
+        yield from (_DEVICE_CALL.sub(r"\1", line) for line in lines if line)
 
 
 def _nodes(graphs: Sequence[Graph], kind: str, direction: str | None) -> list[Node]:
@@ -70,7 +124,7 @@ def _nodes(graphs: Sequence[Graph], kind: str, direction: str | None) -> list[No
 def _call(node: Node, *, named: bool = False) -> str:
     """The node as a call, with `_` or its name for each value that it reads."""
     names = iter(node.inputs if named else ())
-    arguments = re.sub(r"%(?=[,\])}:]|$)", lambda _: next(names, "_"), node.arguments)
+    arguments = substitute(r"%(?=[,\])}:]|$)", lambda _: next(names, "_"), node.arguments)
     return f"{operator_name(node.target) if is_operator(node) else 'return'}({arguments})"
 
 
@@ -107,8 +161,16 @@ class _Sides:
                 what = f"{operator_name(y.target)} reads" if is_operator(y) else "the graph returns"
                 a, b = _call(x, named=True), _call(y, named=True)
                 yield Difference(
-                    "operators", self._function, f"{what} other values", a, b, *self._places(x, y)
+                    "operators", self._function, f"{what} other values{where}", a, b, *self._places(x, y)
                 )
+        is_same_python = len({p.recording.python_version.rpartition(".")[0] for p in (self._a, self._b)}) == 1
+        for x, y in alignment.refilled():
+            if not is_operator(y):
+                message = f"the constant {y.target} holds other values{where}"
+                yield Difference("operators", self._function, message, "", "", *self._places(x, y))
+            elif is_same_python:  # A function's digest is of its bytecode.
+                message = f"{operator_name(y.target)} has other code{where}"
+                yield Difference("operators", self._function, message, "", "", *self._places(x, y))
 
     def shapes(self, alignment: Alignment) -> Iterator[Difference]:
         """The first that differs, since the others mostly follow from it."""

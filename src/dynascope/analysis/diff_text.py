@@ -10,12 +10,15 @@ from itertools import groupby
 from dynascope.analysis.difference import Difference
 from dynascope.analysis.parts import name_ranks
 from dynascope.analysis.places import place_line
-from dynascope.text.terminal import BLANK, Line, clip, heading, one_line
+from dynascope.text.literals import substitute
+from dynascope.text.terminal import BLANK, Line, clip, contrast, heading, one_line
 
 _WIDTH = 150
 
 
-def diff_report(differences: Sequence[Difference], *, everything: bool = False) -> list[Line]:
+def diff_report(
+    differences: Sequence[Difference], unseen: Sequence[str], *, everything: bool = False
+) -> list[Line]:
     most = sys.maxsize if everything else 4
     lines: list[Line] = []
     for stage, group in groupby(differences, lambda difference: difference.stage):
@@ -25,6 +28,14 @@ def diff_report(differences: Sequence[Difference], *, everything: bool = False) 
             lines += difference_lines(difference, "A", "B")
         if len(members) > most:
             lines.append([(f"  ... and {len(members) - most} more (--all lists them)", "dim")])
+    if unseen:
+        lines += [
+            BLANK,
+            heading("Not compared"),
+            *([f"  {clip(text, 2 * _WIDTH)}"] for text in unseen[:most]),
+        ]
+        if len(unseen) > most:
+            lines.append([(f"  ... and {len(unseen) - most} more (--all lists them)", "dim")])
     return lines
 
 
@@ -36,10 +47,10 @@ def difference_lines(difference: Difference, name_a: str, name_b: str) -> list[L
     if name_a != "A":  # Ranks are not a before and an after.
         message = re.sub(r"^(graph break|recompile) removed:", r"\1 only in A:", message)
         message = re.sub(r"^new (graph break|recompile):", r"\1 only in B:", message)
-        message = re.sub(r"(?<= in )[AB]\b", lambda match: name_a if match[0] == "A" else name_b, message)
+        message = substitute(r"(?<= in )[AB]\b", lambda match: name_a if match[0] == "A" else name_b, message)
     function = f"{clip(difference.function, 80)}: " if difference.function else ""
     lines: list[Line] = [["  ", function, (message, "yellow"), f" ({', '.join(facts)})" if facts else ""]]
-    texts = _around_change(difference.a, difference.b)
+    texts = contrast([difference.a, difference.b], _WIDTH)
     width = max(len(name_a), len(name_b))
     for name, text, place in zip(
         (name_a, name_b), texts, (difference.place_a, difference.place_b), strict=True
@@ -50,12 +61,3 @@ def difference_lines(difference: Difference, name_a: str, name_b: str) -> list[L
         if text and difference.stage != "shapes":  # Its message has both.
             lines.append([" " * len(label) if place else label, text])
     return lines
-
-
-def _around_change(a: str, b: str) -> list[str]:
-    """Both texts, cut so that the first difference is in view."""
-    start = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), 0) - _WIDTH // 3
-    if start <= 0 or max(len(a), len(b)) <= _WIDTH:
-        return [clip(a, _WIDTH), clip(b, _WIDTH)]
-    head = min(start, 30)
-    return [clip(f"{text[:head]}{' ... ' * (start > head)}{text[start:]}", _WIDTH) for text in (a, b)]

@@ -22,8 +22,13 @@ STAGES = (
     "shapes",
     "fusions",
     "kernels",
+    "code",
+    "unseen",
 )
-"""Earliest first: a difference tends to cause others in the stages after it."""
+"""Earliest first: a difference tends to cause others in the stages after it.
+
+One that is `unseen` is no difference, but says what could not be compared.
+"""
 
 
 @dataclass

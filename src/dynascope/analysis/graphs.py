@@ -11,7 +11,10 @@ from typing import NamedTuple
 from dynascope.recording.model import Node
 
 _SYMBOL = re.compile(r"\b(?:s|u|zf|zuf)\d+\b")
-_DEVICE_INDEX = re.compile(r"(?<=[a-z]):\d+\b|, index=\d+")
+_ACCELERATOR = "(?:cuda|xpu|mps|hpu|xla|npu|mtia)"
+_DEVICE_INDEX = re.compile(
+    rf"\b({_ACCELERATOR}):\d+\b|(\btype='{_ACCELERATOR}'), index=\d+|(, device=)\d+(?=, requires_grad=)"
+)
 _INPUTS = ("placeholder", "get_attr")
 MAX_ALIGNED = 4 * 10**8
 """Past this product of two stretches' lengths, they are reported as replaced without being aligned."""
@@ -34,7 +37,7 @@ def operator_name(target: str) -> str:
 
 def without_device_index(text: str) -> str:
     """Each rank has a GPU of its own, which is no difference."""
-    return _DEVICE_INDEX.sub("", text)
+    return _DEVICE_INDEX.sub(r"\1\2\3", text)
 
 
 def describe_values(node: Node) -> str:
@@ -73,6 +76,10 @@ class Alignment:
         for a, b in self.pairs:
             if [partner.get(name) for name in a.inputs] != b.inputs:
                 yield a, b
+
+    def refilled(self) -> Iterator[tuple[Node, Node]]:
+        """Matched nodes that hold another constant, or call another function of the same name."""
+        return ((a, b) for a, b in self.pairs if a.digest and b.digest and a.digest != b.digest)
 
     def reshaped(self) -> Iterator[tuple[Node, Node]]:
         """Matched nodes whose tensors differ in shape, dtype, strides, device or need of a gradient."""

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dynascope.analysis.breaks import BreakGroup
-from dynascope.analysis.diagnosis import HARMLESS_SKIPS, Diagnosis, Error, NumericFinding, Skip, diagnose
+from dynascope.analysis.diagnosis import Diagnosis, Error, NumericFinding, Skip, diagnose
 from dynascope.analysis.diff_text import difference_lines
 from dynascope.analysis.parts import name_ranks
 from dynascope.analysis.places import Place, place_line, place_piece
 from dynascope.analysis.ranks import RankGroup
 from dynascope.analysis.recompiles import RecompileGroup
 from dynascope.recording import DumpError, load_all
+from dynascope.recording.model import HARMLESS_SKIPS
 from dynascope.text.changes import short_guard
 from dynascope.text.terminal import (
     BLANK,

@@ -32,6 +32,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.CompilationBegan: frames.begin_compilation,
     events.CodeTransformed: frames.write_transformed_code,
     events.EntryMade: frames.add_entry,
+    events.SettingsSeen: frames.set_settings,
     events.GuardsBuilt: frames.set_guards,
     events.MetricsLogged: frames.add_seconds,
     events.CompilationEnded: frames.end_compilation,

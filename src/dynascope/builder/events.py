@@ -185,6 +185,14 @@ class EntryMade(Event[None]):
 
 
 @dataclass
+class SettingsSeen(Event[None]):
+    """The global settings under which a compilation began."""
+
+    compilation: str
+    settings: dict[str, str]
+
+
+@dataclass
 class GuardsBuilt(Event[None]):
     compilation: str
     guards: list[Guard]
@@ -259,6 +267,7 @@ class GraphCaptured(Event[Graph]):
     name: str
     compilation: str = ""
     backend: str = ""
+    options: dict[str, str] | None = None
 
 
 @dataclass

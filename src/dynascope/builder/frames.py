@@ -111,6 +111,10 @@ def add_entry(draft: Draft, event: events.EntryMade) -> None:
     draft.changing(draft.compilations[event.compilation]).transformed = TransformedCode()
 
 
+def set_settings(draft: Draft, event: events.SettingsSeen) -> None:
+    draft.changing(draft.compilations[event.compilation]).settings = event.settings
+
+
 def set_guards(draft: Draft, event: events.GuardsBuilt) -> None:
     compilation = draft.changing(draft.compilations[event.compilation])
     compilation.guards, compilation.guard_count = event.guards, len(event.guards)

@@ -40,7 +40,7 @@ _STAGES = {
 
 def add_graph(draft: Draft, event: events.GraphCaptured) -> Graph:
     name = draft.numbered(event.name) if "{}" in event.name else event.name
-    graph = draft.graphs[name] = Graph(name, event.compilation, event.backend)
+    graph = draft.graphs[name] = Graph(name, event.compilation, event.backend, options=event.options)
     draft.recording.graphs.append(graph)
     if event.compilation:
         draft.changing(draft.compilations[event.compilation]).graphs.append(name)

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dynascope.analysis.diagnosis import problems
+from dynascope.analysis.diagnosis import blind_spots, problems
 from dynascope.analysis.diff import compare, merge
 from dynascope.analysis.diff_text import diff_report
 from dynascope.analysis.difference import Difference, pair_up
@@ -21,16 +21,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="the dump or the logs of the earlier run")
     parser.add_argument("b", metavar="B", help="the dump or the logs of the later run")
     add_output_flags(parser)
-    parser.epilog = "Exit status: 0 for the same, 1 for different, 2 for trouble. Needs no torch."
+    parser.epilog = "Exit status: 0 for the same, 1 for different, 2 if it cannot tell. Needs no torch."
 
 
 def run(args: argparse.Namespace) -> int:
     try:
         a, b = (as_parts(open_run(folder, details=False)) for folder in (args.a, args.b))
-        differences = merge(_compare_runs(a, b))
+        found = merge(_compare_runs(a, b))
     except DumpError as error:
         return trouble(args, str(error))
     damage = [f"{name}: {problem}" for name, parts in (("A", a), ("B", b)) for problem in problems(parts)]
+    differences = [each for each in found if each.stage != "unseen"]
+    unseen = [f"{each.function}: {each.message}" for each in found if each.stage == "unseen"]
+    if not damage:
+        unseen[:0] = (
+            f"{name}: {spot}" for name, parts in (("A", a), ("B", b)) for spot in blind_spots(parts)
+        )
+    has_logs = any(part.recording.log for part in (*a, *b))
     runs = {
         name: {
             "folder": folder,
@@ -41,20 +48,22 @@ def run(args: argparse.Namespace) -> int:
     }
     first = differences[0].stage if differences else None
     if args.json:
+        same = not (first or damage or unseen)
         print_json(
-            runs, same=not (first or damage), first_stage=first, differences=differences, problems=damage
+            runs, same=same, first_stage=first, differences=differences, problems=damage, unseen=unseen
         )
     else:
-        same = "No difference in what could be read" if damage else "No difference"
-        lines: list[Line] = [heading(f"The runs differ, first in {first}" if first else same)]
+        limit = "could be read" if damage else "could be compared" if unseen else "a log holds" * has_logs
+        verdict = f"No difference in what {limit}" if limit else "No difference"
+        lines: list[Line] = [heading(f"The runs differ, first in {first}" if first else verdict)]
         for name, about in runs.items():
             unfinished = "" if about["complete"] else "; the recording did not finish"
             lines.append(
                 [(f"{name.upper()}: {about['folder']} (torch {about['torch_version']}{unfinished})", "dim")]
             )
-        show([*lines, *diff_report(differences, everything=args.all)])
+        show([*lines, *diff_report(differences, unseen, everything=args.all)])
     warn(args, damage)
-    return TROUBLE if damage else int(bool(differences))
+    return TROUBLE if damage or (unseen and not differences) else int(bool(differences))
 
 
 def _compare_runs(a: Sequence[Part], b: Sequence[Part]) -> Iterator[Difference]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dynascope.analysis.diagnosis import HARMLESS_SKIPS, diagnose
+from dynascope.analysis.diagnosis import diagnose
 from dynascope.analysis.diff_text import difference_lines
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.ranks import group_ranks
@@ -22,7 +22,7 @@ from dynascope.recording import Dump, Location
 from dynascope.recording.codec import encode
 from dynascope.recording.guards import group_guards
 from dynascope.recording.labels import function_labels
-from dynascope.recording.model import Node
+from dynascope.recording.model import HARMLESS_SKIPS, Node
 from dynascope.text.terminal import plain
 
 MAX_FILE_CHARACTERS = 16 * 2**20

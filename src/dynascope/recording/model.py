@@ -14,6 +14,9 @@ FORMAT_VERSION = 1
 UNKNOWN_VALUE = "?"
 """Stands for a new value, or one of its sizes, that a log does not give."""
 
+HARMLESS_SKIPS = ("no_tensors", "no_operators")
+"""The kinds of skipped frame in which there was nothing to compile."""
+
 DumpPath = Annotated[str, "path"]
 """A file of the dump, relative to its manifest, with forward slashes. The loader refuses any other."""
 
@@ -118,6 +121,7 @@ class Compilation:
     graphs: list[str] = field(default_factory=list)
     resumes: list[str] = field(default_factory=list)  # Ids of the resume functions that it calls.
     seconds: dict[str, float] = field(default_factory=dict)  # Compile time by stage.
+    settings: dict[str, str] = field(default_factory=dict, metadata=DETAIL)  # Global ones, such as grad_mode.
     before_capture: bool = False  # Compiled before the block, so its later stages were not seen.
     label: str = ""  # What was called. A decorator's wrapper is one function for all that it decorates.
 
@@ -143,6 +147,7 @@ class Node:
     line: int = 0  # In the stage's file.
     arguments: str = ""  # As text, with % for each of `inputs` in turn: "%, 2" for x * 2.
     origins: list[str] = field(default_factory=list)  # Nodes of the captured graph that it came from.
+    digest: str = ""  # Of what its text leaves out: a constant's values, or the code of a user's operator.
 
 
 @dataclass
@@ -224,6 +229,7 @@ class Graph:
     provenance: list[Provenance] = field(default_factory=list, metadata=DETAIL)
     unseen: list[str] = field(default_factory=list)  # What could not be recorded, and why.
     first_call: FirstCall | None = None
+    options: dict[str, str] | None = None  # What torch.compile passed to the backend; None if not known.
     collectives: list[str] = field(default_factory=list)  # In the order that Inductor scheduled them.
 
     def stage(self, kind: str, direction: str | None = None) -> Stage | None:

@@ -17,6 +17,10 @@ _ID = re.compile(r"_[0-9]{7,}_c[0-9]")  # Far quicker to look for than the name 
 _LITERAL_OR_ADDRESS = re.compile(
     r"""((?<!\w)b?'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")| at 0x[0-9a-fA-F]{6,}(?=[>,;])"""
 )
+_SERIAL_NUMBER = re.compile(
+    r"^(__(?:compiled_fn|resume_at|builtins_dict__|gen_rand_values|comprehension))(?:_\d+)+$"
+    r"|^(_\w*?)(?:_\d{7,})?_c\d+(?:_\d+)?$"
+)
 _LONGEST_NAME_BYTES = 120
 
 
@@ -80,6 +84,11 @@ class Shortener:
 
 def _means_else(scope: Mapping[str, object], short: str, name: str) -> bool:
     return short in scope and (name not in scope or scope[short] is not scope[name])
+
+
+def without_serial_number(name: str) -> str:
+    """One of Dynamo's globals, without the count that depends on what else the process has compiled."""
+    return _SERIAL_NUMBER.sub(r"\1\2", name)
 
 
 def identifier(name: str) -> str:

@@ -13,11 +13,21 @@ from torch._dynamo import convert_frame, exc
 
 from dynascope.builder import events
 from dynascope.capture.dynamo.naming import frame_label
+from dynascope.capture.guards import static
 from dynascope.capture.guards.reading import GuardOrigins, read_guards
+from dynascope.capture.guards.values import describe
 from dynascope.capture.observer import Frame, Observer
 from dynascope.recording.model import Compilation, Graph
 from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call
+
+_MOST_WRAPPERS = 8
+_BACKEND_LINKS = (
+    "_torchdynamo_orig_backend",
+    "_torchdynamo_orig_callable",
+    "backend_compile_fn",
+    "compiler_fn",
+)
 
 
 @dataclass
@@ -94,7 +104,8 @@ class Frames(Observer):
 
     def _add_graph(self, compilation: Compilation, output: Any, gm: Any) -> Graph:
         name = self.session.shorten.graph_name(gm.meta.get("backend_id") or _name_in_caller())
-        return self.session.emit(events.GraphCaptured(name, compilation.id, backend_name(output.compiler_fn)))
+        backend, options = backend_name(output.compiler_fn), _backend_options(output.compiler_fn)
+        return self.session.emit(events.GraphCaptured(name, compilation.id, backend, options))
 
     def on_new_code(self, original: CodeType, transformed: CodeType) -> CodeType:
         if not self._stack.frames:
@@ -135,6 +146,20 @@ def _name_in_caller() -> str:
     frame = hooks.NAMING_GRAPH.above(sys._getframe())
     assert frame, "torch no longer names its graphs where it did"
     return str(frame.f_locals["name"])
+
+
+def _backend_options(backend: Any) -> dict[str, str]:
+    """What `mode` and `options` came to, or the keywords of a partial, through torch's wrappers."""
+    options: dict[str, str] = {}
+    for _ in range(_MOST_WRAPPERS):
+        is_torchs = static.is_from(type(backend), "torch", "functools")
+        for name in ("config", "kwargs", "keywords") if is_torchs else ():
+            if static.is_exactly(given := static.optional(backend, name), dict):
+                options |= {key: describe(value) for key, value in given.items() if type(key) is str}
+        owner = static.optional(backend, "__self__")  # DDP's optimizer.
+        links = (static.optional(each, name) for each in (backend, owner) for name in _BACKEND_LINKS)
+        backend = next((link for link in links if link is not None), None)
+    return options
 
 
 def backend_name(backend: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx.node import _get_qualified_name, map_arg
 
+from dynascope.capture.fx.digests import digest
 from dynascope.capture.session import Session
 from dynascope.recording.model import Graph, Node, TensorInfo
 
@@ -79,6 +80,7 @@ def describe_nodes(session: Session, graph: Graph, gm: Any, kind: str) -> list[N
         described = Node(node.name, node.op, _target(node.target), inputs, stack=stack, origins=origins)
         described.arguments = session.shorten(arguments)
         described.values = [_tensor_info(tensor) for tensor in _tensors(_value(node))]
+        described.digest = digest(gm, node)
         described.module = module_path(node)
         nodes.append(described)
     return nodes

@@ -30,7 +30,6 @@ class _Memory:
     """Kept from block to block."""
 
     def __init__(self) -> None:
-        self.settings: dict[str, dict[str, str]] = {}  # The global ones, by compilation.
         self.calls = {0: 0}  # Our numbers for calls, which unlike the process's are the same in every run.
 
 
@@ -50,7 +49,7 @@ class Recompiles(Observer):
 
     def on_trace(self, record: TraceRecord) -> None:
         if record.compilation:
-            self._memory.settings[record.compilation.id] = global_state.snapshot()
+            self.session.emit(events.SettingsSeen(record.compilation.id, global_state.snapshot()))
 
     def _note_limit(self, call: Call) -> None:
         exceeded, setting = call.result
@@ -97,7 +96,7 @@ class Recompiles(Observer):
 
     def _reject(self, entry: Any, code: CodeType, scope: dict[str, object], verdict: Any) -> Outcome:
         compilation = self.session.compilation_for(entry.compile_id)
-        settings = self._memory.settings.get(compilation.id) if compilation else None
+        settings = compilation.settings if compilation else None
         outcome = check(entry, code, scope, settings, verdict)
         if outcome.failures:
             return outcome
