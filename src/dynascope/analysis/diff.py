@@ -37,7 +37,7 @@ def compare(a: Part, b: Part, *, guards: bool = True) -> list[Difference]:
         lambda f: f.operators or id(f),  # Renamed.
     ):
         found += _compare_families(old, new, guards)
-    if guards:
+    if guards and all(each.stage == "unseen" for each in found):  # Or it would mostly repeat them.
         found += compare_eager_frames(a, b)
     return merge(found)
 

@@ -57,7 +57,7 @@ def compare_eager_frames(a: Part, b: Part) -> Iterator[Difference]:
     """Frames of the user's that Dynamo gave up on or had no use for. Only their source says what they do."""
     if a.recording.log or b.recording.log:
         return
-    frames = [[(skip, lines) for skip in p.recording.skips if (lines := _source(p, skip))] for p in (a, b)]
+    frames = [[(skip, lines) for skip in _uncompiled(p) if (lines := _source(p, skip))] for p in (a, b)]
     for old, new in pair_up(
         frames[0],
         frames[1],
@@ -68,7 +68,7 @@ def compare_eager_frames(a: Part, b: Part) -> Iterator[Difference]:
             if change := _first_change(old[1], new[1]):
                 places = a.places.maybe(change[0].location), b.places.maybe(change[1].location)
                 yield Difference(
-                    "code", plain_name(new[0].name), "code that runs eagerly differs", "", "", *places
+                    "code", plain_name(new[0].name), "code that was not compiled differs", "", "", *places
                 )
         elif (frame := old or new) and frame[0].kind not in HARMLESS_SKIPS:
             place = (a if old else b).places.maybe(frame[0].location)
@@ -76,6 +76,20 @@ def compare_eager_frames(a: Part, b: Part) -> Iterator[Difference]:
             yield Difference(
                 "code", plain_name(frame[0].name), f"runs eagerly {only_in(old)}", "", "", *sides
             )
+
+
+def _uncompiled(part: Part) -> list[SkippedFrame]:
+    """The skipped frames, and the resume functions that had no tensor or were never reached."""
+    recording = part.recording
+    known = {(skip.name, skip.location) for skip in recording.skips}
+    compiled = {compilation.function for compilation in recording.compilations if compilation.transformed}
+    return recording.skips + [
+        SkippedFrame(function.name, kind="no_tensors", location=function.location)
+        for function in recording.functions
+        if function.resume_of
+        and function.id not in compiled
+        and (function.name, function.location) not in known
+    ]
 
 
 def _first_change(old: list[_Line], new: list[_Line]) -> tuple[_Line, _Line] | None:

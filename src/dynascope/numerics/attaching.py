@@ -16,6 +16,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._dynamo.eval_frame import innermost_fn
 from torch._inductor import config
 
 from dynascope.capture.caches import store_once
@@ -103,7 +104,8 @@ class _Hooks:
             if subject and call.error is None and (graph := self._session.current_graph()):
                 subject.compiled = call.result
                 watch = Watch(self._host, graph.name, subject, names, footprint, refusal)
-                watched = _Watched(self._relayed(call.result, watch.around))
+                # Dynamo strips its own `disable` from a result before it adds one.
+                watched = _Watched(self._relayed(innermost_fn(call.result), watch.around))
                 call.result = functools.update_wrapper(watched, call.result, updated=())
 
     def around_aot(self, call: Call) -> None:
