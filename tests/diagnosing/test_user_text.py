@@ -4,9 +4,8 @@ import pytest
 from diagnosing.support import command, write_dump
 
 import dynascope
-from dynascope.analysis.remedies import describe_change
 from dynascope.parsers.guards import split_comment, without_addresses
-from dynascope.text.changes import short_guard
+from dynascope.text.changes import describe_change, short_guard
 from dynascope.text.spelling import spell
 
 STRINGS = [

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dynascope.analysis.break_advice import break_cause
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
-from dynascope.analysis.remedies import break_cause
 from dynascope.recording.model import GraphBreak
 
 _EFFECTS = ("resumed", "rest_eager", "frame_eager", "frame_eager_or_error", "error")  # From mildest to worst.

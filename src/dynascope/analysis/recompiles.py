@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
-from dynascope.analysis.remedies import describe_failure, recompile_remedy
+from dynascope.analysis.recompile_advice import describe_failure, recompile_remedy
 from dynascope.recording.model import GuardFailure, Recompile
 from dynascope.text.changes import describe_change
 

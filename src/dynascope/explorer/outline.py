@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import dropwhile, groupby
 
 from dynascope.analysis.parts import Part
-from dynascope.analysis.remedies import describe_failure
+from dynascope.analysis.recompile_advice import describe_failure
 from dynascope.recording import Dump
 from dynascope.recording.guards import GuardGroup, group_guards
 from dynascope.recording.labels import function_labels, wraps_module

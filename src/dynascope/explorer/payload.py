@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from dynascope.analysis.break_advice import break_cause
 from dynascope.analysis.diagnosis import diagnose
 from dynascope.analysis.diff_text import difference_lines
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.ranks import group_ranks
-from dynascope.analysis.remedies import break_cause, describe_failure
+from dynascope.analysis.recompile_advice import describe_failure
 from dynascope.analysis.why_text import EFFECTS, OBSTACLES, STAGE_NAMES
 from dynascope.explorer.labels import describe_tensor
 from dynascope.recording import Dump, Location

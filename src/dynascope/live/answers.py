@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dynascope.analysis.remedies import describe_failure, recompile_remedy
+from dynascope.analysis.recompile_advice import describe_failure, recompile_remedy
 from dynascope.recording.model import GuardFailure
 from dynascope.text.changes import short_guard
 from dynascope.text.terminal import SOURCE_WIDTH, Line, clip, inert, listed, plain

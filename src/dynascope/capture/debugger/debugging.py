@@ -15,7 +15,7 @@ import torch
 from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch._dynamo.types import ConvertFrameReturn
 
-from dynascope.analysis.remedies import describe_failure
+from dynascope.analysis.recompile_advice import describe_failure
 from dynascope.capture import blocks
 from dynascope.capture.closing import breakpoint_lines
 from dynascope.capture.guards.check import check

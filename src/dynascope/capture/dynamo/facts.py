@@ -60,7 +60,9 @@ def gather_facts(
     facts.members = {path.text: step for path in paths if (step := member_step(path))}
     facts.stores = _store_forms(frame, paths, tracing)
     tables = (id(scope), id(vars(builtins)))
-    facts.shares_globals = any(id(path.value) in tables for path in paths if not path.text.startswith(_NOT_CONTAINERS))
+    facts.shares_globals = any(
+        id(path.value) in tables for path in paths if not path.text.startswith(_NOT_CONTAINERS)
+    )
     graphs = [path.text for path in paths if path.kind == "global" and path.text.startswith(GRAPH_PREFIX)]
     if len(graphs) == 1 and tracing.results is not None:
         facts.results = {graphs[0]: [_result_name(node, code) for node in tracing.results]}
