@@ -68,13 +68,12 @@ def assert_same_breaks(live, log):
 
 
 def nodes_of(recording):
+    def layout(node):
+        is_printed = len(node.values) == 1 and node.op != "output"
+        return [(value.shape, value.dtype, value.stride) for value in node.values if is_printed]
+
     return [
-        (graph.compilation, stage.kind, stage.direction, node.name, node.op, node.target, node.inputs)
-        + (
-            [(v.shape, v.dtype, v.stride) for v in node.values]
-            if len(node.values) == 1 and node.op != "output"
-            else [],
-        )
+        (graph.compilation, kind, stage.direction, node.name, node.op, node.target, node.inputs, layout(node))
         for graph in recording.graphs
         for kind in ("captured", "joint", "forward", "backward", "post_grad")
         for stage in graph.stages
@@ -176,6 +175,10 @@ def test_both_have_a_timeline_that_agrees_with_the_metrics(pair):
             s for s in recording.spans if (s.name, s.compilation) == ("entire_frame_compile", last.id)
         )
         assert whole.seconds == pytest.approx(sum(last.seconds.values()) - last.seconds["backward"], rel=0.2)
+
+
+def test_diff_finds_no_difference_from_the_capture(root):
+    assert command("diff", root / "dump", root / "beside", "--json").json["differences"] == []
 
 
 def test_an_imported_dump_answers_as_its_log_does(root, tmp_path):

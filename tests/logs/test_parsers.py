@@ -77,7 +77,8 @@ def test_annotations():
 
 
 def test_a_comment_holds_until_the_next():
-    body = "# File: C:\\a b.py:3 in f, code: g(a in b)\na = -x\nb = -a\n# No stacktrace found for following nodes\nc = -b"
+    body = "# File: C:\\a b.py:3 in f, code: g(a in b)\na = -x\nb = -a\n"
+    body += "# No stacktrace found for following nodes\nc = -b"
     at = Location("C:\\a b.py", 3, "f")
     assert [node.stack for node in nodes_of(body)[2:]] == [[at], [at], []]
 

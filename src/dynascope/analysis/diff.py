@@ -9,6 +9,7 @@ from dynascope.analysis.breaks import BreakGroup, group_breaks
 from dynascope.analysis.diff_frames import compare_eager_frames, compare_transformed_code
 from dynascope.analysis.diff_graphs import compare_generated, compare_graphs
 from dynascope.analysis.diff_guards import compare_guards
+from dynascope.analysis.diff_logs import on_common_ground
 from dynascope.analysis.difference import STAGES, Difference, only_in, pair_up
 from dynascope.analysis.graphs import without_device_index
 from dynascope.analysis.parts import Part
@@ -23,6 +24,7 @@ def compare(a: Part, b: Part, *, guards: bool = True) -> list[Difference]:
 
     Without `guards`, all that may depend on a rank's number is left out: constants outside the graphs too.
     """
+    a, b = on_common_ground(a, b)
     found = [*_errors(a, b), *_breaks(a, b), *_recompiles(a, b)]
     for old, new in pair_up(
         _families(a),

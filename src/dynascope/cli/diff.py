@@ -57,9 +57,15 @@ def run(args: argparse.Namespace) -> int:
         verdict = f"No difference in what {limit}" if limit else "No difference"
         lines: list[Line] = [heading(f"The runs differ, first in {first}" if first else verdict)]
         for name, about in runs.items():
+            version = about["torch_version"] or "unknown"
             unfinished = "" if about["complete"] else "; the recording did not finish"
             lines.append(
-                [(f"{name.upper()}: {about['folder']} (torch {about['torch_version']}{unfinished})", "dim")]
+                [
+                    (
+                        f"{name.upper()}: {about['folder']} (torch {version}{unfinished})",
+                        "dim",
+                    )
+                ]
             )
         show([*lines, *diff_report(differences, unseen, everything=args.all)])
     warn(args, damage)
