@@ -114,7 +114,7 @@ def test_files_with_no_configuration_yet(before):
         ("{'configurations': []}", "double quotes"),
         ('{"a": True}', "'True' is not a JSON value"),
         ('{"a": "C:\\project"}', "is not a JSON value"),
-        ("<<<<<<< HEAD\n{}", "line 1: expected a value"),
+        ("<<<<<<< HEAD\n{}", "line 1: expected a value, but found '<<<<<<< HEAD'"),
         ("{} {}", "text follows"),
         ("[,]", "expected a value"),
         ("[]", "one object"),

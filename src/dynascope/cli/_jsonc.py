@@ -96,6 +96,8 @@ class _Reader:
             problem = "a comment is never closed"
         elif self._at >= len(self._text):
             problem += ", but the file ends"
+        elif problem.startswith("expected"):
+            problem += f", but found {self._text[self._at : self._at + 20].splitlines()[0]!r}"
         raise JsoncError(f"line {line}: {problem}")
 
     def value(self, depth: int) -> Value:
