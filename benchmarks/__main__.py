@@ -23,6 +23,7 @@ BENCHMARKS = {
     "explorer": "explorer:full_size_gpt2",
     "numerics": "numerics:cost",
     "logs": "logs:against_tlparse",
+    "kernels": "kernels:kernel_times",
     "ranks": "ranks:why_on_ranks",
 }
 

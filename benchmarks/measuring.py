@@ -36,6 +36,8 @@ class Row:
 
     @property
     def target(self) -> str:
+        if self.at_least > -math.inf and self.at_most < math.inf:
+            return f"{self.at_least:g}{self.unit} to {self.at_most:g}{self.unit}"
         if self.at_most < math.inf:
             return f"at most {self.at_most:g}{self.unit}"
         return f"at least {self.at_least:g}{self.unit}" if self.at_least > -math.inf else ""

@@ -43,7 +43,7 @@ def folder(original, tmp_path):
 
 def test_both_directions_are_timed_and_kept(folder, capsys):
     for _ in range(2):
-        assert main(["bench", str(folder), *QUICK]) == 0
+        assert main(["bench", str(folder), "--all", *QUICK]) == 0
     dump = load(folder)
     forward, backward = dump.recording.benchmarks
     assert (forward.direction, backward.direction) == ("forward", "backward")
@@ -52,9 +52,10 @@ def test_both_directions_are_timed_and_kept(folder, capsys):
         assert result.compiled.low <= result.compiled.median <= result.compiled.high
         assert result.speedup == result.eager.median / result.compiled.median
         assert result.kernels
-    assert [dump.source_line(place) for place in forward.kernels[0].locations] == [
-        "slow = (large @ large).sum()"
-    ]
+        times = [kernel.seconds for kernel in result.kernels]
+        assert times == sorted(times, reverse=True)
+    lines = [[dump.source_line(place) for place in kernel.locations] for kernel in forward.kernels]
+    assert ["slow = (large @ large).sum()"] in lines
     assert "slow = (large @ large).sum()" in capsys.readouterr().out
 
 

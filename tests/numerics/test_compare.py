@@ -1,6 +1,6 @@
+import itertools
 import random
 import tempfile
-import time
 
 import pytest
 
@@ -62,9 +62,11 @@ def test_a_difference_that_dynamo_captured(source_of, reproduce):
 
 
 def test_a_function_that_differs_from_itself_is_not_blamed():
+    ticks = itertools.count()
+
     @torch.compiler.disable
     def now():
-        return torch.tensor(time.perf_counter_ns() % 10**9)
+        return torch.tensor(next(ticks))
 
     result = dynascope.compare(compiled(lambda x: x + now()), torch.ones(2, dtype=torch.long))
     assert (result.findings, result.ok) == ([], False)

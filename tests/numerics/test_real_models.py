@@ -2,9 +2,6 @@
 
 import pytest
 
-from dynascope.cli import main
-from dynascope.recording import load
-
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.models
@@ -24,22 +21,22 @@ def gpt2():
     return transformers.GPT2LMHeadModel(config)
 
 
-def bart(width=32):
+def bart():
     config = transformers.BartConfig(
         vocab_size=96,
         max_position_embeddings=64,
-        d_model=width,
+        d_model=32,
         decoder_layers=1,
         decoder_attention_heads=2,
-        decoder_ffn_dim=2 * width,
+        decoder_ffn_dim=64,
         attention_dropout=0.1,
         use_cache=False,
     )
     return transformers.BartForCausalLM(config)
 
 
-def batch(rows=2, length=16):
-    tokens, mask = torch.randint(3, 96, (rows, length)), torch.ones(rows, length, dtype=torch.long)
+def batch():
+    tokens, mask = torch.randint(3, 96, (2, 16)), torch.ones(2, 16, dtype=torch.long)
     mask[0, -5:] = 0
     return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.masked_fill(mask == 0, -100)}
 
@@ -68,35 +65,3 @@ def test_healthy_training_gives_no_finding(capture, make, low_precision):
     assert {(check.compared, *check.notes) for check in run.recording.checks} == {(3,)}
     torch.compiler.reset()
     assert losses == train(make, low_precision)
-
-
-def resnet18():
-    config = transformers.ResNetConfig(
-        embedding_size=16, hidden_sizes=[16, 32, 64, 128], depths=[2, 2, 2, 2], layer_type="basic"
-    )
-    return transformers.ResNetForImageClassification(config), {"pixel_values": torch.randn(8, 3, 64, 64)}
-
-
-@pytest.mark.parametrize("make", [lambda: (bart(128), batch(8, 64)), resnet18], ids=["bart", "resnet18"])
-def test_kernel_times_add_up_and_a_slow_operator_comes_first(capture, make):
-    model, inputs = make()
-    model.eval()
-
-    def with_a_slow_operator(large):
-        logits = model(**inputs).logits
-        slow = large @ large
-        return logits, slow
-
-    with capture() as run, torch.no_grad():
-        torch.compile(with_a_slow_operator)(torch.randn(700, 700))
-    assert main(["bench", str(run.root), "--cpu-time", "--repeats", "15"]) == 0
-    dump = load(run.root)
-    results = dump.recording.benchmarks
-    slowest = max(
-        (kernel for result in results for kernel in result.kernels), key=lambda kernel: kernel.seconds
-    )
-    assert [dump.source_line(place) for place in slowest.locations] == ["slow = large @ large"]
-    kernels = sum(kernel.seconds for result in results for kernel in result.kernels) - slowest.seconds
-    whole = sum(result.compiled.median for result in results)
-    assert 0.75 < (kernels + slowest.seconds) / whole < 1.25
-    assert 0.5 < kernels / (whole - slowest.seconds) < 2  # The planted operator does not carry the sum.

@@ -23,12 +23,12 @@ from dynascope.capture.caches import store_once
 from dynascope.capture.fx.first_call import hint
 from dynascope.numerics.code import Code, Piece, cursor
 from dynascope.numerics.examine import Subject
-from dynascope.numerics.failures import foreign
 from dynascope.numerics.memory import Footprint
 from dynascope.numerics.recompiler import inductor_settings, keep_output
 from dynascope.numerics.watch import Host, Watch
 from dynascope.text.spelling import spell
 from dynascope.torch_internals import dispatch, hooks, patching
+from dynascope.torch_internals.dispatch import foreign
 from dynascope.torch_internals.entries import Hook
 from dynascope.torch_internals.hiding import hide_our_code
 from dynascope.torch_internals.patching import Call

@@ -11,9 +11,8 @@ import torch
 
 from dynascope.numerics import Incomparable
 from dynascope.numerics.code import Route, cursor
-from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens, Tensor, extent
+from dynascope.torch_internals.dispatch import Lens, Tensor, extent, foreign
 
 Results = dict[str, Tensor]
 """What a run produced, by a name fit for a sentence: "output 0", "the gradient of x"."""

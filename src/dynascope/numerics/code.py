@@ -15,8 +15,8 @@ import torch
 from torch import fx
 
 from dynascope.capture.fx.nodes import module_path
-from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import foreign
 
 aten = torch.ops.aten
 Node = Any

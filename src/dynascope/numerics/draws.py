@@ -10,9 +10,8 @@ import torch
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import RandomState
 from dynascope.numerics.code import Node, cursor, site_of
-from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens, Tensor
+from dynascope.torch_internals.dispatch import Lens, Tensor, foreign
 
 
 class Sampler(Protocol):

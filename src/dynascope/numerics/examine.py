@@ -12,7 +12,7 @@ from dynascope.numerics.call import Call, RandomState, Results, copy_all
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, interpret, site_of
 from dynascope.numerics.discovery import Discovery, operator_phrase
 from dynascope.numerics.draws import Record, Replay
-from dynascope.numerics.failures import excuse, foreign
+from dynascope.numerics.failures import excuse
 from dynascope.numerics.judge import Baseline, Mismatch
 from dynascope.numerics.lenses import Fill
 from dynascope.numerics.narrow import Compiler, Culprit, InductorSearch, wrong_decomposition
@@ -21,7 +21,7 @@ from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.summary import worst_kind
 from dynascope.numerics.trace import Trace
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens
+from dynascope.torch_internals.dispatch import Lens, foreign
 
 WORDS = {"nan": "NaN", "inf": "an infinity"}
 

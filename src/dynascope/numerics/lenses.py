@@ -9,9 +9,8 @@ import torch
 
 from dynascope.numerics import Incomparable
 from dynascope.numerics.call import widened
-from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens, Tensor
+from dynascope.torch_internals.dispatch import Lens, Tensor, foreign
 
 UNINITIALISED = frozenset(
     ["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"]

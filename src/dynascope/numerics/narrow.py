@@ -13,11 +13,12 @@ import torch
 from dynascope.numerics.call import Call, Results, copy_all
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors
 from dynascope.numerics.draws import Sampler, is_draw
-from dynascope.numerics.failures import excuse, foreign
+from dynascope.numerics.failures import excuse
 from dynascope.numerics.judge import Baseline, Mismatch
 from dynascope.numerics.lenses import UNINITIALISED, Fill
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import foreign
 
 
 class Compiler(Sampler, Protocol):

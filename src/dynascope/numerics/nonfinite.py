@@ -15,11 +15,10 @@ import torch
 
 from dynascope.numerics.call import Results, copy_all
 from dynascope.numerics.code import Excerpt, Site, cursor
-from dynascope.numerics.failures import foreign
 from dynascope.numerics.lenses import UNINITIALISED, fresh_results, is_inexact
 from dynascope.numerics.summary import position
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens, Tensor
+from dynascope.torch_internals.dispatch import Lens, Tensor, foreign
 
 MOST_SUSPECTS = 64
 _GIVEN = ("the graph's own inputs", Site())  # The source of an infinity that no operator of it made.

@@ -10,8 +10,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from dynascope.numerics.aside import aside
 from dynascope.numerics.call import copy_all
 from dynascope.numerics.code import Code, Excerpt, Piece
-from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import foreign
 
 
 class Recompiler:

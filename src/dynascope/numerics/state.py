@@ -103,7 +103,7 @@ class State(Lens):
             if key not in self._new and key not in self._contents:
                 self._contents[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
                 self._versions[key] = dispatch.keeping_version(tensor)
-        result = op(*args, **kwargs)
+        result = dispatch.foreign(op, *args, **kwargs)
         made = {dispatch.storage_id(t) for t in dispatch.tensors(result) if dispatch.is_plain(t)}
         self._new |= made - inputs.keys()
         return result

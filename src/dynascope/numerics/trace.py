@@ -11,9 +11,8 @@ from torch import fx
 
 from dynascope.numerics.call import copy_all
 from dynascope.numerics.code import Excerpt, Node, Site, ancestors, cursor, needs
-from dynascope.numerics.failures import foreign
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens, Tensor
+from dynascope.torch_internals.dispatch import Lens, Tensor, foreign
 
 Fingerprint = tuple[float, float, float]
 """Sums that stay the same when a tensor is laid out or shaped in another way."""

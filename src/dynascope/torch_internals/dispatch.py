@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
@@ -23,13 +24,30 @@ _EFFECTS = (
 )
 
 
+def foreign(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call an operator, a compiler or compiled code, which may fail in any way."""
+    return function(*args, **kwargs)
+
+
+def is_foreign(error: Exception) -> bool:
+    """Whether it comes from such a call. Lenses run inside those, so the innermost frame of ours decides."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    ours = [frame for frame in frames if str(frame.f_globals.get("__name__")).startswith("dynascope.")]
+    return ours[-1].f_code is foreign.__code__
+
+
 class Lens(TorchDispatchMode):  # type: ignore[misc]
     """Sees every operator that runs inside it, below autograd. The lens entered last sees it first."""
 
     supports_higher_order_operators = True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.call(op, args, kwargs or {})
+        try:
+            return self.call(op, args, kwargs or {})
+        except TypeError as error:  # In `a + b`, torch would swallow it and raise one that hides our bug.
+            if is_foreign(error):
+                raise
+            raise RuntimeError(f"TypeError: {error}") from error
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
