@@ -23,7 +23,7 @@ from unchanged.programs import PROGRAMS
 CAPTURES = {
     "capture": ({}, True),
     "numerics": ({"numerics": True}, True),
-    "unlogged": ({"numerics": True, "log_bytecode": True, "clean_wild_fx_code": False}, False),
+    "unlogged": ({"numerics": True, "clean_wild_fx_code": False}, False),
 }
 
 

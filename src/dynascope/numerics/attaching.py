@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import math
 import threading
 import weakref
@@ -141,9 +142,10 @@ class _Hooks:
                 owner.pieces.append(piece)
 
     def _with_switch(self, compiled: Any, piece: Piece) -> Any:
-        if inner := getattr(compiled, "current_callable", None):  # Inductor's caches must get its own object.
+        output = inspect.unwrap(compiled)  # Dynamo's wrapper of a backward graph has copied its attributes.
+        if inner := getattr(output, "current_callable", None):  # Inductor's caches must get its own object.
             piece.compiled = inner
-            compiled.current_callable = self._relayed(inner, functools.partial(_switch, piece, True))
+            output.current_callable = self._relayed(inner, functools.partial(_switch, piece, True))
             return compiled
         is_boxed = bool(getattr(compiled, "_boxed_call", False))
         piece.compiled = lambda args: foreign(compiled, *([args] if is_boxed else args))
