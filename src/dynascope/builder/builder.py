@@ -33,6 +33,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.CodeTransformed: frames.write_transformed_code,
     events.EntryMade: frames.add_entry,
     events.SettingsSeen: frames.set_settings,
+    events.ConfigSeen: frames.set_config,
     events.GuardsBuilt: frames.set_guards,
     events.MetricsLogged: frames.add_seconds,
     events.CompilationEnded: frames.end_compilation,

@@ -193,6 +193,14 @@ class SettingsSeen(Event[None]):
 
 
 @dataclass
+class ConfigSeen(Event[None]):
+    """The compiler's settings for a compilation, with torch.compile's own `dynamic` and `fullgraph`."""
+
+    compilation: str
+    config: dict[str, str]
+
+
+@dataclass
 class GuardsBuilt(Event[None]):
     compilation: str
     guards: list[Guard]

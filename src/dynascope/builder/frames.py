@@ -115,6 +115,10 @@ def set_settings(draft: Draft, event: events.SettingsSeen) -> None:
     draft.changing(draft.compilations[event.compilation]).settings = event.settings
 
 
+def set_config(draft: Draft, event: events.ConfigSeen) -> None:
+    draft.changing(draft.compilations[event.compilation]).config = event.config
+
+
 def set_guards(draft: Draft, event: events.GuardsBuilt) -> None:
     compilation = draft.changing(draft.compilations[event.compilation])
     compilation.guards, compilation.guard_count = event.guards, len(event.guards)

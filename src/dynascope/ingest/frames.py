@@ -9,6 +9,7 @@ from dynascope.builder import events
 from dynascope.ingest import calls, graphs, kept, outcomes, recompiles
 from dynascope.ingest.process import Compile, Depth, Process, handles, line_number
 from dynascope.ingest.records import Record
+from dynascope.parsers import config
 from dynascope.parsers.guard_tree import read_guards
 from dynascope.parsers.guards import without_addresses
 from dynascope.recording.model import Function, Location
@@ -155,6 +156,7 @@ def _parent(functions: _Functions, resume: Function) -> Compile | None:
 def close(process: Process, compile: Compile, metrics: dict[str, Any], configs: dict[str, str]) -> None:
     """Say how the compilation ended."""
     assert compile.function is not None
+    process.emit(events.ConfigSeen(compile.id, config.logged(configs)))
     recompiles.report(process, compile, metrics, configs)
     outcomes.report(process, compile, metrics)
     if guards := compile.latest.get("guards"):

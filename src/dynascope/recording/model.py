@@ -122,6 +122,7 @@ class Compilation:
     resumes: list[str] = field(default_factory=list)  # Ids of the resume functions that it calls.
     seconds: dict[str, float] = field(default_factory=dict)  # Compile time by stage.
     settings: dict[str, str] = field(default_factory=dict, metadata=DETAIL)  # Global ones, such as grad_mode.
+    config: dict[str, str] = field(default_factory=dict)  # The compiler's settings, where known, as Python.
     before_capture: bool = False  # Compiled before the block, so its later stages were not seen.
     label: str = ""  # What was called. A decorator's wrapper is one function for all that it decorates.
 

@@ -16,7 +16,9 @@ TRACE = Hook(
     is_imported=True,
 )
 COMPILE_FRAME = Hook(
-    f"{_CONVERT}:_compile", "begins and ends a compilation", ("code", "globals", "locals", "compile_id")
+    f"{_CONVERT}:_compile",
+    "begins and ends a compilation",
+    ("code", "globals", "locals", "compile_id", "one_graph"),
 )
 CALL_BACKEND = Hook(
     "torch._dynamo.output_graph:OutputGraph.call_user_compiler",

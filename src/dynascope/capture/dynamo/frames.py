@@ -12,6 +12,7 @@ from typing import Any
 from torch._dynamo import convert_frame, exc
 
 from dynascope.builder import events
+from dynascope.capture import config
 from dynascope.capture.dynamo.naming import frame_label
 from dynascope.capture.guards import static
 from dynascope.capture.guards.reading import GuardOrigins, read_guards
@@ -62,6 +63,8 @@ class Frames(Observer):
                 label = frame_label(call["code"], call["locals"] or {})
                 compilation = session.begin_compilation(call["compile_id"], call["code"], label=label)
                 underway = _Underway(compilation, call["globals"], bool(call["export"]), GuardOrigins())
+                fullgraph = {"fullgraph": repr(bool(call["one_graph"]))}
+                session.emit(events.ConfigSeen(compilation.id, config.snapshot() | fullgraph))
                 session.save()
             if underway:
                 self._stack.frames.append(underway)
