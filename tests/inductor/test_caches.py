@@ -1,7 +1,8 @@
-"""A warm cache changes nothing in a dump, and a dump changes nothing in the cache."""
+"""A warm cache changes nothing in a dump, and a capture fills the cache as any run would."""
 
 import json
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -35,8 +36,10 @@ def test_cold_and_warm_runs_give_the_same_dump(training, run_script, cold_caches
     for seed, name in enumerate(["cold", "warm"]):
         environment["PYTHONHASHSEED"] = str(seed + 1)
         uses.append(json.loads(run_script(training.source + CAPTURE_THEN_WARM, name, env=environment).stdout))
-    # The first capture left nothing for the plain compile after it; the second found the cache warm.
-    assert [use.get("autograd_cache_hit", 0) for use in uses] == [0, 1]
+    # The plain compile after a capture finds its entry, and a second capture does not store it again.
+    assert [use.get("autograd_cache_hit", 0) for use in uses] == [1, 1]
+    caches = Path(environment["TORCHINDUCTOR_CACHE_DIR"])
+    assert [len(files_of(caches / name)) for name in ("aotautograd", "fxgraph")] == [1, 2]
 
     cold, warm = files_of(tmp_path / "cold"), files_of(tmp_path / "warm")
     assert cold.keys() == warm.keys()

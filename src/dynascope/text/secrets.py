@@ -14,7 +14,8 @@ _SECRET_NAME = re.compile(
 )
 # These say where a secret is kept, or are settings of torch's.
 _HARMLESS_NAME = re.compile(r"_(?:PATH|FILE|DIR|SOCK)$|^TORCH.*_(?:KEY_TAG|PASS)$")
-_SETTING = re.compile(r"(?i)|true|false|yes|no|on|off|none|-?\d{1,4}")
+_SETTING = re.compile(r"(?i)|true|false|yes|no|on|off|none|-?\d")
+_TELLING_LENGTH = 24
 _VARIABLE = re.compile(r"""\[b?['"]([^'"\n]+)['"]\] ==? b?('(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")""")
 
 
@@ -34,6 +35,7 @@ class Secrets:
         self.masked: dict[str, None] = {}  # The names whose values have turned up.
         self._known: set[tuple[str, str]] = set()
         self._replacements: list[tuple[str, str, str]] = []  # Spelling, mask and name, the longest first.
+        self._long: list[tuple[str, str, str]] = []  # Values that their beginning gives away.
 
     def __len__(self) -> int:
         return len(self._known)
@@ -56,6 +58,11 @@ class Secrets:
             if spelling in text:
                 text = text.replace(spelling, mask)
                 self.masked[name] = None
+        for value, mask, name in self._long:
+            while (start := text.find(value[:_TELLING_LENGTH])) >= 0:  # Something has cut it short.
+                length = len(os.path.commonprefix([value, text[start : start + len(value)]]))
+                text = text[:start] + mask + text[start + length :]
+                self.masked[name] = None
         return text
 
     def _add(self, name: str, value: str) -> None:
@@ -68,11 +75,16 @@ class Secrets:
             literals = {repr(text), repr(text.encode(errors="surrogateescape"))[1:]}
             if len(text) >= 20 or (len(text) >= 8 and not re.fullmatch(r"[a-z_ ./-]+|\d+", text)):
                 found |= dict.fromkeys([text, *(literal[1:-1] for literal in literals)], mask)
-            else:
-                found |= {literal: f"'{mask}'" for literal in literals if literal[0] == "'"}
-        found |= {json.dumps(spelling)[1:-1]: replacement for spelling, replacement in found.items()}
-        self._replacements += [(spelling, replacement, name) for spelling, replacement in found.items()]
+                continue
+            leads = [""] if len(text) >= 5 else [f"{name}'] == ", f"{name}'] == b", f"{name}'] = "]
+            found |= {lead + literal: f"{lead}'{mask}'" for lead in leads for literal in literals}
+        # A double-quoted literal could be a key of the manifest's.
+        found = {spelling: other for spelling, other in found.items() if spelling[0] != '"' or other == mask}
+        found |= {json.dumps(spelling)[1:-1]: other for spelling, other in found.items()}
+        self._replacements += [(spelling, other, name) for spelling, other in found.items()]
         self._replacements.sort(key=lambda replacement: -len(replacement[0]))
+        if re.match(rf"[\w+=.-]{{{_TELLING_LENGTH + 1}}}", value) and value[:_TELLING_LENGTH] not in mask:
+            self._long.append((value, mask, name))
 
 
 def mask(text: str) -> str:
