@@ -1,6 +1,7 @@
 """A dump of each released format opens whole, and gives the answers that its own release gave."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from dynascope.recording.codec import encode
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name)
 def released(request, tmp_path):
     """Holds `dump`, and in `why.json` what that release's `why --json` said of it."""
-    shutil.unpack_archive(request.param, tmp_path)
+    shutil.unpack_archive(request.param, tmp_path, filter="data")
     return tmp_path
 
 
@@ -34,7 +35,10 @@ def test_every_field_and_file_is_read(released):
     del manifest["format"]
     lists = []
     data = encode(dump.recording, lambda record, field, items: lists.append(items), defaults=True)
-    stored = list((released / "dump/details").iterdir())
+    stored = [
+        released / "dump" / path
+        for path in re.findall(r'(?<!"path": )"(details/[^"]+)"', json.dumps(manifest))
+    ]
     assert len(lacks(data, manifest)) == len(stored)  # Only the paths that stand for those lists.
     assert sum(map(len, lists)) == sum(len(json.loads(path.read_text())["items"]) for path in stored)
 
@@ -57,4 +61,5 @@ def test_saving_it_again_loses_nothing(released):
     after = load(released / "dump")
     assert after.problems == []
     assert (after.recording.graphs, after.recording.compilations) == (before.graphs, before.compilations)
-    assert len(after.recording.files) == len(before.files)
+    listed = {file.path for file in after.recording.files if file.kind == "details"}
+    assert listed == {f"details/{path.name}" for path in (released / "dump/details").iterdir()}

@@ -28,6 +28,7 @@ from dynascope.recording import DumpError, Recording, Writer, load
 from dynascope.recording.folder import Claim
 from dynascope.recording.model import Compilation, Fault, Function, Graph
 from dynascope.text.names import Shortener
+from dynascope.text.secrets import remember_environment
 from dynascope.text.signals import is_signalled, tolerating
 from dynascope.torch_internals import patching
 from dynascope.torch_internals.entries import Hook
@@ -226,6 +227,7 @@ class Session:
         self, compile_id: Any, code: CodeType, *, before_capture: bool = False, label: str = ""
     ) -> Compilation:
         self.writer.secrets.learn()
+        remember_environment()
         with self.attempt("looking for edited files"):
             self.sources.follow_edits(code)
         function = self.function_for(code)

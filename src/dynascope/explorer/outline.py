@@ -65,7 +65,8 @@ def dump_outline(title: str, parts: list[Part]) -> Item:
         outliner = _Outliner(part, None)
         roots = [f for f in part.recording.functions if not f.resume_of and part.recording.entries(f.id)]
         functions = [*map(outliner.function, roots), *outliner.postponed()]
-        notes = [Item("", text) for text in part.dump.problems or ["Nothing was compiled."] * (not functions)]
+        said = [*part.dump.problems, *(f"Not seen: {text}" for text in part.recording.unseen)]
+        notes = [Item("", text) for text in said or ["Nothing was compiled."] * (not functions)]
         items += [Item(part.label, children=functions + notes)] if part.label else functions + notes
     return Item(title, children=items)
 

@@ -41,7 +41,7 @@ class Secrets:
         return len(self._known)
 
     def learn(self, variables: Mapping[str, str] = os.environ) -> Secrets:
-        for name in variables:
+        for name in list(variables):
             if is_secret_name(name):
                 self._add(name, variables.get(name, ""))
         return self
@@ -60,7 +60,7 @@ class Secrets:
                 self.masked[name] = None
         for value, mask, name in self._long:
             while (start := text.find(value[:_TELLING_LENGTH])) >= 0:  # Something has cut it short.
-                length = len(os.path.commonprefix([value, text[start : start + len(value)]]))
+                length = next(n for n in range(len(value), 0, -1) if text.startswith(value[:n], start))
                 text = text[:start] + mask + text[start + length :]
                 self.masked[name] = None
         return text
@@ -81,12 +81,20 @@ class Secrets:
         # A double-quoted literal could be a key of the manifest's.
         found = {spelling: other for spelling, other in found.items() if spelling[0] != '"' or other == mask}
         found |= {json.dumps(spelling)[1:-1]: other for spelling, other in found.items()}
-        self._replacements += [(spelling, other, name) for spelling, other in found.items()]
-        self._replacements.sort(key=lambda replacement: -len(replacement[0]))
+        replacements = [*self._replacements, *((spelling, other, name) for spelling, other in found.items())]
+        self._replacements = sorted(replacements, key=lambda replacement: -len(replacement[0]))
         if re.match(rf"[\w+=.-]{{{_TELLING_LENGTH + 1}}}", value) and value[:_TELLING_LENGTH] not in mask:
             self._long.append((value, mask, name))
 
 
+_seen = Secrets()
+
+
+def remember_environment() -> None:
+    """For `mask`: a guard may hold a secret long after the environment has ceased to."""
+    _seen.learn()
+
+
 def mask(text: str) -> str:
-    """`text` without the secrets that are in the environment now."""
-    return Secrets().learn().mask(text)
+    """`text` without the secrets that are in the environment, or have been."""
+    return _seen.learn().mask(text)

@@ -57,9 +57,11 @@ export function overview(run, part, route) {
   );
 }
 
-function totals({ totals: { functions, graphs, breaks, recompiles, seconds } }, findings) {
+function totals({ totals: { functions, graphs, breaks, recompiles, seconds }, unseen }, findings) {
   const tile = (count, noun, warn) =>
     h(`div.tile.${warn && count ? "warn" : ""}`, h("b", String(count)), count === 1 ? noun : `${noun}s`);
+  if (!functions && !graphs && unseen.length)
+    return h("p.notice", "Compiled code ran unseen; no compiling was recorded.");
   if (!functions && !graphs)
     return h("p.notice", "Nothing was compiled. Call the compiled function while dynascope captures.");
   return h(
