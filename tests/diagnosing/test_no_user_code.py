@@ -189,6 +189,7 @@ READS = {
     "none": (lambda x, v: x * (v is None), None),
     "member": (lambda x, v: x * v.value, Mode.FAST),
     "function": (lambda x, v: v(x), torch.sin),
+    "defaults": (lambda x, v: v(x), lambda x, n=2, *, m=3: x * n * m),
     "tensor": (lambda x, v: x * v, torch.ones(2)),
     "module": (lambda x, v: v(x), torch.nn.Linear(2, 2)),
 }
@@ -275,6 +276,17 @@ def test_a_missed_guard_under_debug_names_such_a_value(capture, capsys, monkeypa
     with dynascope.debug():
         compiled(X, Lazy())
     assert "another value of v.n (not read" in capsys.readouterr().err
+
+
+@pytest.mark.models
+def test_a_real_model_has_no_failure_but_the_true_one():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=96, n_embd=16, n_layer=1, n_head=2, use_cache=False)
+    compiled = torch.compile(transformers.GPT2LMHeadModel(config).eval(), backend="eager")
+    tokens = torch.ones(1, 4, dtype=torch.long)
+    compiled(tokens)
+    assert dynascope.why(compiled, tokens).taken
+    assert [change[0] for change in changes(dynascope.why(compiled, tokens.int()))] == ["dtype"]
 
 
 def test_tensor_subclasses():

@@ -30,6 +30,10 @@ _VARYING = [
     (r"[0-9a-f]{8}([_-][0-9a-f]{4}){3}[_-][0-9a-f]{12}", "<uuid>"),
     (r"0x[0-9a-f]{6,}|\d{12,}", "<address>"),
     (r"latency = [\d.]+", "latency"),
+    (
+        r"(OBJECT_ALIASING: [^#]*)#.*",
+        r"\1",
+    ),  # torch takes this comment from a set, in the order of addresses.
     (r"<eval_with_key>\.\d+", "<eval_with_key>"),  # Counts every graph module that the process makes.
 ]
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)(?:\n {4}(?!\s*File ").*)*')

@@ -1,5 +1,6 @@
 """Imports torch once, then forks for each line of JSON on its input: the arguments of `observe`."""
 
+import gc
 import importlib
 import json
 import os
@@ -22,6 +23,9 @@ def warm_up():
     torch.compile(lambda x: x.t().sum())(torch.ones(2, 2, requires_grad=True))
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
+    gc.collect()
+    gc.freeze()
+    gc.disable()  # When it runs depends on how much has been allocated, which any observer changes.
 
 
 def main():

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch._dynamo import convert_frame, utils
-from torch._inductor import metrics
+from torch._inductor import config, metrics
 from torch._logging import structured
 
 from dynascope.capture.listeners import unrecorded
@@ -36,6 +36,8 @@ def aside() -> Iterator[None]:
             name: copy.copy(value) for name, value in vars(metrics).items() if type(value) in (int, list)
         }
         stack.callback(vars(metrics).update, counts)
+        for entry in config._config.values():  # After a patch, older releases take a setting for the user's.
+            stack.callback(setattr, entry, "user_override", entry.user_override)
         for context in (_own_cache(), without_logs(), unrecorded(), Modes().applied()):
             stack.enter_context(context)
         yield

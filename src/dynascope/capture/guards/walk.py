@@ -84,14 +84,23 @@ class Walk:
         if accessor == "FuncDefaultsGuardAccessor":  # Its source is the function's own.
             return static.attribute(parent, "__defaults__")
         step = source.replace(parent_source, "_", 1) if len(parent_source) > 1 else source
-        if accessor not in _STORED:
-            return self._evaluate(step, parent)
-        match parse(step):
-            case ast.Attribute(attr=name):
+        # The last step is taken from the parent's value, of which the rest of the text is not always true.
+        match accessor, parse(step):
+            case "GetAttrGuardAccessor", ast.Attribute(attr=name):
+                return static.attribute(parent, name)
+            case "GetItemGuardAccessor", ast.Subscript(slice=key):
+                return static.item(parent, self._evaluate.value(key))
+            case _, ast.Attribute(attr=name) if accessor in _STORED:
                 return static.stored(parent, name)
-            case ast.Subscript(slice=key) | ast.Call(args=[_, key]):
+            case _, ast.Subscript(slice=key) | ast.Call(args=[_, key]) if accessor in _STORED:
                 return static.stored(static.unproxied(parent), self._evaluate.value(key))
-        raise Unread
+        try:
+            return self._evaluate(step, parent)
+        except _MISSING as error:  # So only torch can say that it is missing.
+            raise_if_signalled(error)
+            if self._reason.rstrip().endswith(source):
+                raise
+            raise Unread from None
 
     def _visit(self, manager: Any, value: Any) -> bool:
         """Says whether the value itself passed."""
