@@ -12,6 +12,7 @@ constexpr std::string_view kChecksumKey = R"("has_payload": ")";
 constexpr std::size_t kChecksumDigits = 32;
 constexpr std::string_view kStamp = "0000 00:00:00.000000 ";  // After the level's letter. 0 is any digit.
 constexpr std::size_t kLongestPrefix = 4096;
+constexpr std::size_t kMostBlankLines = 1000;  // At a payload's end.
 constexpr std::size_t kNameIsWithin = 300;
 
 struct Prefix {
@@ -166,7 +167,8 @@ bool Framer::confirm_payload() {
         return true;
     };
     return accept(payload.substr(0, before_intrusion_.value_or(payload.size()))) ||
-           accept(payload + std::string(blank_lines_, '\n')) || accept(without_returns(payload));
+           accept(payload + std::string(std::min(blank_lines_, kMostBlankLines), '\n')) ||
+           accept(without_returns(payload));
 }
 
 void Framer::close_record(bool is_cut) {

@@ -126,12 +126,13 @@ def test_no_value_in_a_header_makes_it_crash(save, tmp_path):
         ("name,loss\n", "no record"),
         (bytes(range(256)), "no record"),
         (LOG.encode("utf-16"), "UTF-16"),
+        (LOG.replace("\n", "\r"), "CR alone"),
         (
             "V1225 15:02:14.475000 7 torch/_dynamo/guards.py:1] [0/1] [__recompiles] Recompiling\n",
             "TORCH_TRACE=DIR",
         ),
     ],
-    ids=["empty", "text", "binary", "utf16", "torch_logs"],
+    ids=["empty", "text", "binary", "utf16", "cr", "torch_logs"],
 )
 def test_a_file_that_is_no_log_gets_one_line(save, tmp_path, content, said):
     for words in (["why"], ["report"], ["import", "-o", tmp_path / "dump"]):
@@ -141,7 +142,7 @@ def test_a_file_that_is_no_log_gets_one_line(save, tmp_path, content, said):
 
 
 def test_the_oldest_logs_have_no_metrics_and_list_their_guards(save):
-    start = {"stack": [{"line": 1, "name": "step", "filename": 0}]}
+    start = {"stack": [{"line": 1, "name": "main", "filename": 0}]}
     text = writing.record("str", [writing.MODEL, 0], pid=140424060892160)
     for number in range(2):
         at = {"id": f"0/{number}", "pid": 140424060892160 + number}  # A thread's id.
@@ -150,7 +151,12 @@ def test_the_oldest_logs_have_no_metrics_and_list_their_guards(save):
         text += writing.record("dynamo_guards", {}, json.dumps([{"code": f"L['n'] == {number}"}]), **at)
     recording = imported(save(text)).recording
     assert recording.complete and (len(recording.graphs), len(recording.recompiles)) == (2, 1)
-    assert [guard.code for guard in recording.compilations[1].guards] == ["L['n'] == 1"]
+    (failure,) = recording.recompiles[0].failures
+    assert (failure.subject, failure.old, failure.new) == ("n", "0", "1")
+    assert [function.name for function in recording.functions] == [
+        "frame 0"
+    ]  # The stack has only its caller.
+    assert command("why", save(text), "--max-breaks", 0).status == 2
 
 
 def test_settings_and_unknown_records_are_kept(save):

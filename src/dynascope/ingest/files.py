@@ -120,6 +120,8 @@ def _identify(path: Path) -> LogFile:
     headers += [record[4] for record in framer.finish()]
     if not framer.records or opening[257:262] == b"ustar":
         raise DumpError(f"{path} is not a TORCH_TRACE log: {_what_else(opening)}")
+    if b'"}\r\t' in opening:
+        raise DumpError(f"{path} has lines that end in CR alone: use the file that torch wrote")
     # A copied or edited file may keep another rank's number inside, so its name comes first.
     ranks = filter(None, [_RANK_IN_NAME.search(path.name), *map(_RANK_IN_HEADER.search, headers)])
     return LogFile(path, path.stat().st_size, next((int(match[1]) for match in ranks), None))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from typing import Any
 
 from dynascope.builder import events
@@ -22,6 +23,7 @@ class _Functions:
     def __init__(self) -> None:
         self.by_frame: dict[str, Function] = {}
         self.by_place: dict[Location | None, list[Function]] = {}
+        self.taken: Counter[Location | None] = Counter()  # How many of those have a frame id now.
         self.broken: dict[tuple[str, str], list[Compile]] = {}  # Those with a break, by file and plain name.
 
 
@@ -42,8 +44,11 @@ def _start(process: Process, record: Record) -> None:
     compile = process.compile_of(record)
     if not compile.is_open or compile.function:
         compile = _open(process, record)
-    compile.callers = stack[:-1]
-    _identify(process, compile, stack[-1] if stack else None)
+    if process.is_oldest:  # Its stack ends before the function.
+        compile.callers = stack
+    else:
+        compile.callers = stack[:-1]
+        _identify(process, compile, stack[-1] if stack else None)
 
 
 @handles("recompile_reasons")
@@ -58,7 +63,7 @@ def _note_reasons(process: Process, record: Record) -> None:
 @handles("dynamo_cpp_guards_str", "dynamo_guards")
 def _note_guards(process: Process, record: Record) -> None:
     process.compile_of(record).latest["guards"] = record
-    process.logs_ends |= record.kind != "dynamo_guards"
+    process.is_oldest &= record.kind == "dynamo_guards"
 
 
 @handles("dynamo_error")
@@ -70,7 +75,7 @@ def _note_error(process: Process, record: Record) -> None:
 def _end(process: Process, record: Record) -> None:
     configs = _take_configs(record)
     metrics, compile = dict(record.data), process.compile_of(record)
-    process.logs_ends = True
+    process.is_oldest = False
     process.torch_version = str(metrics.get("pytorch_version") or process.torch_version)
     process.python_version = str(metrics.get("python_version") or process.python_version).partition(" ")[0]
     if compile.is_open or (not compile.id and "/" in compile.torch_id):
@@ -114,8 +119,8 @@ def _open(process: Process, record: Record) -> Compile:
     for earlier in list(process.waiting.values()):
         if not earlier.is_open:
             flush(process, earlier)
-        elif earlier.torch_id == record.compile_id:
-            abandon(process, earlier)
+        elif earlier.torch_id == record.compile_id or process.is_oldest:
+            abandon(process, earlier, is_over=process.is_oldest)
     compile = Compile(record.compile_id, is_open=True)
     process.compiles[compile.torch_id] = process.waiting[compile.torch_id] = compile
     process.has_open_recompile = not compile.torch_id.endswith("/0")
@@ -128,16 +133,15 @@ def _identify(process: Process, compile: Compile, place: Location | None) -> Non
     frame = frame.rpartition("/")[2]
     if number == "0" and frame in functions.by_frame:
         functions.by_frame.clear()
+        functions.taken.clear()
     function = functions.by_frame.get(frame)
     if function is None or (place and place != function.location):
         alike = functions.by_place.setdefault(place, [])
-        taken = {each.id for each in functions.by_frame.values()} if alike else set()
-        function = next((each for each in alike if place and each.id not in taken), None)
-        if function is None:
+        if functions.taken[place] == len(alike):
             name = place.function if place else f"frame {frame}"
-            function = process.emit(events.FunctionSeen(name, place and process.sources.quote(place)))
-            alike.append(function)
-        functions.by_frame[frame] = function
+            alike.append(process.emit(events.FunctionSeen(name, place and process.sources.quote(place))))
+        function = functions.by_frame[frame] = alike[functions.taken[place]]
+        functions.taken[place] += 1
     compile.function, compile.is_open = function, True
     compile.id = process.emit(events.CompilationBegan(compile.torch_id, function.id)).id
     if function.name.startswith(RESUME_PREFIX) and (parent := _parent(functions, function)):
@@ -169,18 +173,18 @@ def close(process: Process, compile: Compile, metrics: dict[str, Any], configs: 
                     guard.code = without_addresses(guard.code)
                 process.emit(events.GuardsBuilt(compile.id, found))
         broken = process.state(_Functions).broken.setdefault(calls.code_of(compile.start), [])
-        broken[:] = [*broken[-63:], compile] if compile.breaks or not process.logs_ends else broken
+        broken[:] = [*broken[-63:], compile] if compile.breaks else broken
     graphs.report(process, compile, metrics)
     process.emit(events.CompilationEnded(compile.id))
     compile.is_open = process.has_open_recompile = False
     compile.latest, compile.inputs = {}, []
 
 
-def abandon(process: Process, compile: Compile) -> None:
-    """For a compilation whose end is not in the log. The oldest releases log no end, but for the guards."""
+def abandon(process: Process, compile: Compile, *, is_over: bool = False) -> None:
+    """For a compilation whose end is not in the log. torch 2.3 logs no end, but for the guards."""
     if compile.function is None:
         _identify(process, compile, None)
-    if "guards" in compile.latest and not process.logs_ends:
+    if is_over or ("guards" in compile.latest and process.is_oldest):
         close(process, compile, {}, {})
     else:
         recompiles.report(process, compile, {}, {})

@@ -96,6 +96,10 @@ def report(process: Process, compile: Compile, metrics: dict[str, Any]) -> None:
         skip = _skip_for(compile.breaks[-1])
     elif compile.function and not (compile.stages or compile.function.name.startswith(RESUME_PREFIX)):
         skip = "no_operators", "Dynamo found nothing in it to compile"
+        if not _logs_breaks(metrics):
+            skip = "other", "it has a graph break that Dynamo cannot resume from, or nothing to compile"
+    if not _logs_breaks(metrics):
+        process.emit(events.RanUnseen("some graph breaks, and the lines of all: torch logs them from 2.6 on"))
 
     for found in compile.breaks:
         process.emit(events.BreakMet(found))
@@ -108,6 +112,11 @@ def report(process: Process, compile: Compile, metrics: dict[str, Any]) -> None:
         and (at.function == "inner" or not process.sources.is_machinery(at.file))
     ):
         process.emit(events.FrameSkipped(SkippedFrame(at.function, skip[1], skip[0], compile.id, at)))
+
+
+def _logs_breaks(metrics: dict[str, Any]) -> bool:
+    """The release that began to log them also began to count time in microseconds."""
+    return "dynamo_cumulative_compile_time_us" in metrics
 
 
 def _skip_for(found: GraphBreak) -> tuple[str, str]:
@@ -153,10 +162,11 @@ def _break_behind(
 
 def _add_unlogged_breaks(process: Process, compile: Compile, metrics: dict[str, Any]) -> None:
     """Dynamo traces a frame again after a break, and says why in its metrics."""
-    logs_breaks = "dynamo_cumulative_compile_time_us" in metrics
+    if not metrics and compile.latest["guards"].header.get("attempt"):
+        _add_break(process, compile, _UNLOGGED, [], "resumed")
     for reason in sorted(map(str, metrics.get("restart_reasons") or ())):
         if reason.startswith("Unknown fail_and_restart"):
             if not any(found.effect == "rest_eager" for found in compile.breaks):
                 _add_break(process, compile, _UNLOGGED, [], "rest_eager")
-        elif not (logs_breaks or compile.breaks or reason == "<unknown>"):
+        elif not (_logs_breaks(metrics) or compile.breaks or reason == "<unknown>"):
             _add_break(process, compile, reason, [], "resumed")

@@ -57,14 +57,14 @@ class Compile:
 
 
 class Process:
-    def __init__(self, emit: Emit, depth: Depth, damage: Damage) -> None:
+    def __init__(self, emit: Emit, depth: Depth, damage: Damage, *, is_oldest: bool) -> None:
         self.emit, self.depth, self._damage = emit, depth, damage
         self.sources = Sources()
         self.compiles: dict[str, Compile] = {}  # The latest of each id.
         self.waiting: dict[str, Compile] = {}  # Those with records that have not been used yet.
         self.rank: int | None = None
         self.torch_version = self.python_version = ""
-        self.logs_ends = False  # Whether this torch is known to end each compilation with its metrics.
+        self.is_oldest = is_oldest  # Whether it may be torch 2.3, which logs no metrics and no function.
         self.has_open_recompile = False
         self._state: dict[Any, Any] = {}
 

@@ -57,7 +57,8 @@ class _Reader:
                 f"{self._log.path} has records of more than the limit of {MOST_PROCESSES} processes"
             )
         self._writers.append(MemoryWriter(self._secrets))
-        process = Process(Builder(self._writers[-1]).apply, self._depth, self._damage)
+        # Up to torch 2.4 a header has a thread's address for a process id, which the framer reads as 0.
+        process = Process(Builder(self._writers[-1]).apply, self._depth, self._damage, is_oldest=number == 0)
         process.emit(events.LogRead(self._log.path.name))
         for parent in list(self._processes.values())[:1]:  # A forked child does not repeat the names.
             for key, file in parent.sources.interned.items():

@@ -15,7 +15,7 @@ from dynascope.ingest.records import Record
 from dynascope.parsers.guard_tree import place_in, read_guards
 from dynascope.parsers.guards import split_comment
 from dynascope.parsers.printed_graph import first_use
-from dynascope.parsers.recompile_reasons import Call, bare, explain, split_reasons
+from dynascope.parsers.recompile_reasons import Call, bare, explain, split_reasons, tensor_facts
 from dynascope.parsers.tracebacks import read_frames
 from dynascope.recording.model import Guard, GuardFailure, Location, Recompile
 from dynascope.text.spelling import spell
@@ -56,7 +56,7 @@ def report(process: Process, compile: Compile, metrics: dict[str, Any], configs:
     assert compile.function is not None
     reasons = compile.latest.get("reasons")
     # Releases that log no reason still count the entries that the frame had.
-    had_entries = metrics.get("cache_size") if process.logs_ends else not compile.torch_id.endswith("/0")
+    had_entries = metrics.get("cache_size", process.is_oldest and not compile.torch_id.endswith("/0"))
     call = Call()
     is_recompile = bool(reasons or had_entries)
     uses = _read_inputs(process, compile, call) if is_recompile else {}
@@ -106,6 +106,9 @@ def _read_inputs(process: Process, compile: Compile, call: Call) -> dict[str, Lo
     if guards := compile.latest.get("guards"):
         with process.reading(guards):
             call.guards = read_guards(guards.payload, process.sources.quote_shortened)
+    for guard in call.guards:  # Older releases do not describe their inputs.
+        if guard.code.startswith("check_tensor(") and bare(guard.subject) not in call.tensors:
+            call.tensors[bare(guard.subject)] = tensor_facts(guard.code)
     return uses
 
 
@@ -145,18 +148,18 @@ def _failures(
         if own
         else place_in(split_comment(reason.partition("\n")[0])[1], process.sources.quote_shortened)
     )
-    graph = next((record.payload for record in compile.stages if record.kind == "dynamo_output_graph"), "")
     for failure in failures:
         failure.entry = entry_id
-        if failure is failures[0] and failure.kind != "global_state":
-            failure.location = said or failure.location
-        if (
-            failure.location is None and failure.kind != "global_state"
-        ):  # Older releases keep no guard's line.
-            source = next(
-                (g.subject for g in call.guards if spell(g.subject) == failure.subject.partition(" and ")[0]),
-                "",
-            )
-            use = first_use(graph, source) if source and failure is failures[0] else None
-            failure.location = uses.get(failure.subject) or (use and process.sources.quote(*use))
+        failure.location = failure.location or uses.get(failure.subject)
+    if failures and (first := failures[0]).kind != "global_state":
+        first.location = said or first.location or _first_use(process, compile, call, first.subject)
     return failures
+
+
+def _first_use(process: Process, compile: Compile, call: Call, subject: str) -> Location | None:
+    """Older releases keep no guard's line. For an input of the graph, the graph shows it."""
+    graph = next((record.payload for record in compile.stages if record.kind == "dynamo_output_graph"), "")
+    tensors = (guard.subject for guard in call.guards if guard.kind == "TENSOR_MATCH")
+    source = next((source for source in tensors if spell(source) == subject.partition(" and ")[0]), "")
+    use = first_use(graph, source) if source else None
+    return use and process.sources.quote(*use)

@@ -226,7 +226,7 @@ def _differences(guard: Guard, call: Call) -> Iterator[GuardFailure]:
                 label = "dimensions" if is_reshaped else kind
                 yield GuardFailure(guard.code, "", label, subject, before[kind], now[kind], guard.location)
     elif (
-        guard.kind in ("EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH", "LENGTH_CHECK")
+        guard.kind in ("", "EQUALS_MATCH", "TRUE_MATCH", "FALSE_MATCH", "LENGTH_CHECK")
         and subject in call.by_subject
     ):
         failure = _read_guard(guard, call)
