@@ -2,11 +2,11 @@
 
 import json
 import uuid
-from pathlib import Path
 
 import pytest
 
 from dynascope.recording import load
+from dynascope.torch_internals import hooks
 
 CAPTURE_THEN_WARM = """
 import json
@@ -36,10 +36,8 @@ def test_cold_and_warm_runs_give_the_same_dump(training, run_script, cold_caches
     for seed, name in enumerate(["cold", "warm"]):
         environment["PYTHONHASHSEED"] = str(seed + 1)
         uses.append(json.loads(run_script(training.source + CAPTURE_THEN_WARM, name, env=environment).stdout))
-    # The plain compile after a capture finds its entry, and a second capture does not store it again.
+    # The plain compile after a capture finds its entry.
     assert [use.get("autograd_cache_hit", 0) for use in uses] == [1, 1]
-    caches = Path(environment["TORCHINDUCTOR_CACHE_DIR"])
-    assert [len(files_of(caches / name)) for name in ("aotautograd", "fxgraph")] == [1, 2]
 
     cold, warm = files_of(tmp_path / "cold"), files_of(tmp_path / "warm")
     assert cold.keys() == warm.keys()
@@ -99,3 +97,12 @@ def test_debug_kernels_cannot_go_with_use_cache(tmp_path):
 
     with pytest.raises(ValueError, match="cannot go with use_cache"):
         dynascope.prepare_debug(tmp_path, use_cache=True, debug_kernels=True)
+
+
+def test_a_second_capture_stores_no_entry_twice(capture, torch, tmp_path, monkeypatch):
+    for cache in (hooks.WRITE_FX_CACHE.owner(), hooks.WRITE_AOT_CACHE.owner()):
+        monkeypatch.setattr(cache, "_get_tmp_dir", lambda: str(tmp_path / "cache"))
+    for _ in range(2):
+        with capture():
+            torch.compile(lambda x: x @ x)(torch.ones(2, 2))
+        assert len(files_of(tmp_path / "cache")) == 2

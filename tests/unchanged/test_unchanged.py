@@ -23,7 +23,7 @@ from unchanged.programs import PROGRAMS  # noqa: E402
 CAPTURES = {
     "capture": ({}, True),
     "numerics": ({"numerics": True}, True),
-    "unlogged": ({"numerics": True, "clean_wild_fx_code": False}, False),
+    "unlogged": ({"numerics": True, "clean_wild_fx_code": False, "log_bytecode": True}, False),
 }
 
 

@@ -47,7 +47,7 @@ def prove(code: CodeType, text: str, facts: _core.Facts | None = None) -> Proof:
     try:
         with without_syntax_warnings():
             definition = _definition(ast.parse(text, FILENAME).body, facts.imports if facts else {})
-            rebuilt = compile_definition(definition, code.co_flags, list(code.co_freevars), FILENAME)
+            rebuilt = compile_definition(definition, code.co_flags, list(code.co_freevars))
         sources = facts.spellings.values() if facts else ()
         spellings = {source: _returning(source) for source in sources if _NOT_DOTTED.search(source)}
         found = _core.prove(_read(code), _read(rebuilt), facts, spellings)

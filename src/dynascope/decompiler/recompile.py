@@ -13,22 +13,21 @@ import sys
 import warnings
 from types import CodeType
 
-_FILENAME = "<decompiled>"
+_FILENAME = "<dynascope>"
 
 
 def recompile(text: bytes, name: str, flags: int, free_variables: list[str]) -> CodeType:
-    """The counterpart in `text` of the code object that has this name, these flags and these variables."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        if name == "<module>":
-            return compile(text, _FILENAME, "exec", dont_inherit=True, optimize=0)
-        body = ast.parse(text, _FILENAME).body
-        return compile_definition(body[-1] if body else None, flags, free_variables)
+    """The counterpart in `text` of the code object that has this name, these flags and these variables.
+
+    The compiler may warn of the text; `syntax.without_syntax_warnings` prevents that.
+    """
+    if name == "<module>":
+        return compile(text, _FILENAME, "exec", dont_inherit=True, optimize=0)
+    body = ast.parse(text, _FILENAME).body
+    return compile_definition(body[-1] if body else None, flags, free_variables)
 
 
-def compile_definition(
-    definition: ast.stmt | None, flags: int, free_variables: list[str], filename: str = _FILENAME
-) -> CodeType:
+def compile_definition(definition: ast.stmt | None, flags: int, free_variables: list[str]) -> CodeType:
     """Compile a lone `def` or `class` inside a function that supplies its free variables."""
     if not isinstance(definition, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         raise SyntaxError("the text defines no function or class")
@@ -40,7 +39,7 @@ def compile_definition(
     declaration = ast.copy_location(ast.Global([definition.name]), scope)
     scope.body = [definition] if definition.name in free_variables else [declaration, definition]
     future = flags & __future__.annotations.compiler_flag
-    code = compile(module, filename, "exec", future, dont_inherit=True, optimize=0)
+    code = compile(module, _FILENAME, "exec", future, dont_inherit=True, optimize=0)
     return _nested(_nested(code, "scope"), definition.name)
 
 
@@ -72,6 +71,7 @@ def _serve() -> None:
 if __name__ == "__main__":
     import threading
 
+    warnings.simplefilter("ignore")
     # The compiler recurses once for each arm of an `elif` chain.
     sys.setrecursionlimit(100_000)
     threading.stack_size(256 << 20)

@@ -14,6 +14,7 @@ from dynascope import _core
 from dynascope.decompiler.api import read_code, require_whole
 from dynascope.decompiler.mapped import remember
 from dynascope.decompiler.recompile import recompile
+from dynascope.text.syntax import without_syntax_warnings
 
 
 class _Constant(bytearray):
@@ -100,7 +101,8 @@ def compile_back(code: CodeType) -> CodeType:
     """The code that the decompiled text compiles to. It is for reading, never for running in its place."""
     source = render(code)
     native = source.native
-    return recompile(source.decompiled.utf8, native.name, native.flags, native.free_variables)
+    with without_syntax_warnings():
+        return recompile(source.decompiled.utf8, native.name, native.flags, native.free_variables)
 
 
 def listing(code: CodeType) -> list[tuple[int, str]]:

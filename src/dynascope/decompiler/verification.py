@@ -16,6 +16,7 @@ from dynascope.decompiler.mapped import unmapped
 from dynascope.decompiler.proof import is_rewritten, prove
 from dynascope.decompiler.pyc import read_pyc
 from dynascope.decompiler.recompile import COMPILE_ERRORS, recompile
+from dynascope.text.syntax import without_syntax_warnings
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ def verify_with(interpreters: Interpreters, code: _core.Code, source: _core.Deco
 
 def _verify_here(code: _core.Code) -> Verification:
     try:
-        rebuilt = recompile(_core.decompile(code).utf8, code.name, code.flags, code.free_variables)
+        with without_syntax_warnings():
+            rebuilt = recompile(_core.decompile(code).utf8, code.name, code.flags, code.free_variables)
     except COMPILE_ERRORS as error:
         return _unproven(code, f"the text does not compile: {type(error).__name__}: {error}")
     return compare(code, read_code(rebuilt))
