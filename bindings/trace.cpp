@@ -21,7 +21,7 @@ using nb::literals::operator""_a;
 
 // A log may hold any bytes.
 nb::object decoded(std::string_view text) {
-    nb::object result = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+    nb::object result = nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
     if (!result) throw nb::python_error();
     return result;
 }

@@ -23,7 +23,7 @@ constexpr std::array<std::uint32_t, 64> kSines = {
     0x6fa87e4f, 0xfe2ce6e0, 0xa3014314, 0x4e0811a1, 0xf7537e82, 0xbd3af235, 0x2ad7d2bb, 0xeb86d391};
 constexpr std::array<int, 16> kShifts = {7, 12, 17, 22, 5, 9, 14, 20, 4, 11, 16, 23, 6, 10, 15, 21};
 
-std::uint32_t word_at(const char* block, std::size_t index) {
+std::uint32_t word_at(std::string_view block, std::size_t index) {
     const auto byte = [&](std::size_t at) -> std::uint32_t {
         return static_cast<unsigned char>(block[4 * index + at]);
     };
@@ -32,7 +32,7 @@ std::uint32_t word_at(const char* block, std::size_t index) {
 
 // Each step waits for the one before, which wrote `b`. So all that does not depend on `b` is added first.
 template <std::size_t kStep>
-[[gnu::always_inline]] inline void mix(State& state, const char* block) {
+[[gnu::always_inline]] inline void mix(State& state, std::string_view block) {
     constexpr std::size_t kRound = kStep / 16;
     constexpr std::array<std::size_t, 4> kWords = {kStep, 5 * kStep + 1, 3 * kStep + 5, 7 * kStep};
     const auto [a, b, c, d] = state;
@@ -48,7 +48,7 @@ template <std::size_t... kSteps>
 State absorb(State state, std::string_view blocks, std::index_sequence<kSteps...> /*steps*/) {
     for (; blocks.size() >= kBlock; blocks.remove_prefix(kBlock)) {
         State mixed = state;
-        (mix<kSteps>(mixed, blocks.data()), ...);
+        (mix<kSteps>(mixed, blocks), ...);
         state = {state[0] + mixed[0], state[1] + mixed[1], state[2] + mixed[2], state[3] + mixed[3]};
     }
     return state;

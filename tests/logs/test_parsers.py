@@ -85,7 +85,7 @@ def test_a_comment_holds_until_the_next():
 
 def test_every_field_of_a_node_is_saved(tmp_path):
     at = Location('"é.py', 1, "f")
-    node = Node('n"', "op", "t\n", ["é"], [TensorInfo(["1"], "bool")], [at], "m", 3, "%", ["o"])
+    node = Node('n"', "op", "t\n", ["é"], [TensorInfo(["1"], "bool")], [at], "m", 3, "%", ["o"], "d")
     assert all(getattr(node, field.name) for field in fields(Node))
     nodes = [node, Node("bare")]
     Writer(tmp_path, Recording(graphs=[Graph("g", stages=[Stage("captured", nodes=nodes)])])).save()

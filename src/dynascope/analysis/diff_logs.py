@@ -60,7 +60,7 @@ def _as_logged(recording: Recording, log: Recording) -> Recording:
 def _as_printed(node: Node) -> Node:
     """torch prints the type of a single tensor only, and not whether it needs a gradient."""
     is_typed = len(node.values) == 1 and node.op != "output"
-    return replace(node, values=[replace(node.values[0], requires_grad=False)] if is_typed else [])
+    return replace(node, values=[replace(node.values[0], requires_grad=False)] if is_typed else [], digest="")
 
 
 def _without_fusion(graph: Graph) -> Graph:

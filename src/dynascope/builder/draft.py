@@ -16,6 +16,19 @@ from dynascope.text.terminal import inert
 T = TypeVar("T")
 
 
+class State:
+    """Gives its one instance of a class, for what a handler must remember from one call to the next."""
+
+    def __init__(self) -> None:
+        self._instances: dict[Any, Any] = {}
+
+    def __call__(self, kind: Callable[[], T]) -> T:
+        if kind not in self._instances:
+            self._instances[kind] = kind()
+        instance: T = self._instances[kind]
+        return instance
+
+
 class Draft:
     """Others may read it, but only the handlers of events change it."""
 
@@ -28,14 +41,7 @@ class Draft:
         self.entries: defaultdict[str, list[Compilation]] = defaultdict(list)  # Cache entries, by function.
         self.source_lines: dict[str, list[str]] = {}
         self._numbers: Counter[str] = Counter()
-        self._state: dict[Any, Any] = {}
-
-    def state(self, kind: Callable[[], T]) -> T:
-        """The draft's one instance of `kind`, for what a handler must remember between events."""
-        if kind not in self._state:
-            self._state[kind] = kind()
-        instance: T = self._state[kind]
-        return instance
+        self.state = State()
 
     def changing(self, record: T) -> T:
         """Marks a record of one of the recording's lists for the next save."""

@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import Any, Protocol, TypeVar
 
 from dynascope.builder import events
+from dynascope.builder.draft import State
 from dynascope.ingest.records import Damage, Record
 from dynascope.ingest.sources import Sources
 from dynascope.recording.model import Function, GraphBreak, Location, Node
@@ -66,14 +67,7 @@ class Process:
         self.torch_version = self.python_version = ""
         self.is_oldest = is_oldest  # Whether it may be torch 2.3, which logs no metrics and no function.
         self.has_open_recompile = False
-        self._state: dict[Any, Any] = {}
-
-    def state(self, kind: Callable[[], T]) -> T:
-        """The process's one instance of `kind`, for what a handler must remember between records."""
-        if kind not in self._state:
-            self._state[kind] = kind()
-        instance: T = self._state[kind]
-        return instance
+        self.state = State()
 
     def compile_of(self, record: Record) -> Compile:
         key = record.compile_id

@@ -118,6 +118,7 @@ def _node_texts(nodes: list[Node], locations: dict[Location, int]) -> Iterator[s
                 f', "line": {node.line}' if node.line else "",
                 node.arguments and f', "arguments": {_quote(node.arguments)}',
                 f', "origins": [{", ".join(map(_quote, node.origins))}]' if node.origins else "",
+                node.digest and f', "digest": {_quote(node.digest)}',
                 "}",
             )
         )

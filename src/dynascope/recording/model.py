@@ -138,6 +138,8 @@ class TensorInfo:
 
 @dataclass(slots=True)
 class Node:
+    """A new field also needs its line in manifest.py's `_node_texts`."""
+
     name: str
     op: str = ""  # FX's: placeholder, get_attr, call_function, call_method, call_module or output.
     target: str = ""
