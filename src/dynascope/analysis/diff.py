@@ -203,7 +203,7 @@ def _compare_entries(
         yield from compare_guards(new.label, old.part, x, new.part, y)
     a, b = old.graphs([x]), new.graphs([y])
     is_paired = len(a) == len(b)
-    found = []
+    found: list[Difference] = []
     for first, second in [([p], [q]) for p, q in zip(a, b, strict=True)] if is_paired else [(a, b)]:
         found += compare_graphs(new.label, old.part, first, new.part, second, whole=is_paired)
     if not (found or is_paired):

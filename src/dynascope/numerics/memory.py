@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from dynascope.numerics import Incomparable
-from dynascope.text.signals import tolerating
+from dynascope.text.signals import raise_if_signalled
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import extent
 
@@ -52,11 +52,13 @@ def free_bytes(device: Any) -> int:
         cached = module.memory_reserved(device) - module.memory_allocated(device)
         return int(module.mem_get_info(device)[0] + cached)
     free = int(psutil.virtual_memory().available)
-    with tolerating(OSError, ValueError, KeyError):  # A container's limit, which the figure above ignores.
+    try:  # A container's limit, which the figure above ignores.
         limit = int((_CGROUP / "memory.max").read_text())
         stat = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
         return min(free, limit - int(stat["anon"]) - int(stat["shmem"]))
-    return free
+    except (OSError, ValueError, KeyError) as error:
+        raise_if_signalled(error)
+        return free
 
 
 def _size(count: int) -> str:
