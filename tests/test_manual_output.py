@@ -50,6 +50,15 @@ def test_the_tour(python, tmp_path):
         assert quotes(excerpt, re.sub(r"(?m)^ +", "", text) if name.endswith(".cpp") else text), name
 
 
+@pytest.mark.parametrize(("page", "script"), [("README.md", "example.py"), ("docs/frames.md", "model.py")])
+def test_a_rewritten_frame(python, tmp_path, page, script):
+    (tmp_path / script).write_text(blocks(page, "python")[0], "utf-8")
+    python(script)
+    (shown,) = blocks(page, "py")
+    name = re.search(r"def (\w+)", shown)[1]
+    assert (tmp_path / "dump" / f"{name}.py").read_text("utf-8").partition("\n\n")[2] == shown
+
+
 def test_the_pdb_session(python, tmp_path):
     session, missed = blocks("docs/stepping.md", "text")
     typed = re.findall(r"^\(Pdb\) (.*\n)", session, re.MULTILINE)

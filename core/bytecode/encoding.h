@@ -80,13 +80,16 @@ class LineReader {
         return line_;
     }
 
-    // Whether the position last asked for has columns as well as a line.
-    [[nodiscard]] bool is_at_columns() const { return is_at_columns_; }
+    // Whether the position last asked for has a place of its own, and does not just take the first line.
+    // From 3.11 it then has columns. On 3.10 it is past the table's first entry and those that extend it.
+    [[nodiscard]] bool is_placed() const { return is_placed_; }
 
   private:
     std::uint8_t byte() { return at_ < bytes_.size() ? bytes_[at_++] : 0; }
 
     bool read_pair() {
+        constexpr std::uint8_t kLongest = 254;
+        is_placed_ = is_placed_ || (end_ > 0 && end_ % (kLongest / 2) != 0);
         end_ += byte() / 2;
         const auto delta = static_cast<std::int8_t>(byte());
         if (delta == INT8_MIN) return false;
@@ -98,7 +101,7 @@ class LineReader {
         const std::uint8_t head = byte();
         const int form = (head >> 3) & 15;
         end_ += (head & 7) + 1;
-        is_at_columns_ = form < 13;
+        is_placed_ = form < 13;
         if (form < 13) {  // One byte of columns; or two, on this line or one of the next two.
             running_ += std::max(form - 10, 0);
             at_ += form < 10 ? 1 : 2;
@@ -107,7 +110,7 @@ class LineReader {
         if (form != 15) running_ += signed_varint();
         if (form == 14) {  // The last line, then the first column plus one, or zero for none.
             varint();
-            is_at_columns_ = varint() != 0;
+            is_placed_ = varint() != 0;
         }
         while (at_ < bytes_.size() && bytes_[at_] < 128) ++at_;  // Only an entry's head has the top bit.
         return form != 15;
@@ -134,7 +137,7 @@ class LineReader {
     std::int64_t running_;
     std::int32_t line_ = kNoLine;
     bool has_columns_;
-    bool is_at_columns_ = false;
+    bool is_placed_ = false;
 };
 
 struct ExceptionRange {

@@ -32,7 +32,7 @@ struct Folding {
 
     // Instructions from here on may be the user's: the one at a graph break, or the rest of their function.
     std::uint32_t users_offset = 0;
-    bool resumes = false;
+    std::unordered_map<const Expr*, std::uint32_t> offsets;  // of the instruction that each stands for
     std::unordered_set<std::string_view> dynamos_locals;
     // Where the running code holds the value of each variable that a debugger would not find by its name.
     std::unordered_map<std::string_view, std::vector<Temporary>> sites;

@@ -31,10 +31,12 @@ class CallInliner {
   private:
     enum class Search : std::uint8_t { Found, Passed, Blocked };
 
-    // The user's own instruction keeps its line, and so does a graph whose results will be named.
+    // The user's own instruction keeps its line. So do random numbers, and a graph whose results get names.
     [[nodiscard]] bool is_candidate(const Stmt* statement) const {
         const Expr* value = statement->items[0];
-        if (!folding_.is_plumbing(statement->items[1]) || !has_mark(value, origin::kDynamos)) return false;
+        if (statement->items[1]->text.starts_with("random_values_") ||
+            !folding_.is_plumbing(statement->items[1]) || !has_mark(value, origin::kDynamos))
+            return false;
         return !folding_.calls_graph(value) ||
                folding_.fact(folding_.facts->results, value->items[0]->node) == nullptr;
     }
@@ -65,6 +67,15 @@ class CallInliner {
         return Search::Passed;
     }
 
+    // A read that Dynamo made after the call stays after it.
+    [[nodiscard]] bool may_precede(const Expr* expr) const {
+        if (expr->kind != ExprKind::Attribute && is_inert(folding_, expr)) return true;
+        const auto& offsets = folding_.offsets;
+        const bool was_earlier =
+            offsets.contains(expr) && offsets.contains(value_) && offsets.at(expr) < offsets.at(value_);
+        return was_earlier && (is_inert(folding_, expr) || (is_guarded_read(expr) && !writes_));
+    }
+
     // In the order of evaluation.
     Search search(Expr*& expr, int depth) {
         constexpr int kDeepest = 12;
@@ -74,8 +85,9 @@ class CallInliner {
             expr = value_;
             return Search::Found;
         }
-        if (cell_of(expr) != nullptr) return Search::Passed;
-        const bool is_passable = is_inert(folding_, expr) || (is_guarded_read(expr) && !writes_);
+        if (cell_of(expr) != nullptr || folding_.fact(folding_.facts->spellings, expr->node) != nullptr)
+            return Search::Passed;
+        const bool is_passable = may_precede(expr);
         const bool runs_all_items = (expr->kind >= ExprKind::Attribute && expr->kind <= ExprKind::Binary);
         if (!is_passable && !runs_all_items) return Search::Blocked;
         const Search outcome = search(expr->items, depth);

@@ -29,7 +29,10 @@ class Namer {
     explicit Namer(Folding& folding) : folding_(folding) {}
 
     std::vector<Temporary> run() {
-        for_each_statement(folding_.body(), [this](Stmt* statement) { gather(statement); });
+        for_each_statement(folding_.body(), [this](Stmt* statement) {
+            gather(statement);
+            give_line(statement);
+        });
         reserve_names();
         // The user's own names go first, so that nothing else takes them.
         std::vector<std::string_view> ranked;
@@ -108,6 +111,15 @@ class Namer {
         for (const Expr* name : target->kind == ExprKind::Tuple ? target->items : Exprs(&target, 1)) {
             if (folding_.is_plumbing(name)) unnamed_[name->text].set_by = statements_;
         }
+    }
+
+    // Without an instruction of its own, the definition would run only after a debugger had stopped at its
+    // use.
+    void give_line(Stmt* statement) {
+        if (statement->offset != kNoOffset || !is_definition(statement)) return;
+        const std::vector<Temporary>& sites = folding_.sites[statement->items[1]->text];
+        if (sites.size() == 1 && sites[0].depth > 0 && sites[0].offset > 0)
+            statement->offset = sites[0].offset - 1;
     }
 
     void note_name(const Expr* expr) {

@@ -22,7 +22,7 @@ class Propagator {
     explicit Propagator(Folding& folding)
         : folding_(folding),
           timeline_(timeline_of(folding)),
-          folds_users_locals_(folding.resumes && !may_inspect_locals(folding.job.root)) {}
+          folds_users_locals_(folding.job.resumes && !may_inspect_locals(folding.job.root)) {}
 
     void run() {
         std::unordered_set<const Stmt*> gone;

@@ -61,7 +61,6 @@ class Respeller {
         if (const std::string* source = folding_.fact(facts_.spellings, expr->node))
             return spell_fixed(expr, *source);
         if (expr->kind == ExprKind::Subscript) spell_member(expr);
-        if (expr->kind == ExprKind::Subscript) select_item(expr);
         if (expr->kind == ExprKind::Call) spell_method(expr);
         if (expr->kind == ExprKind::Call) spell_keywords(expr);
         if (expr->kind == ExprKind::Tuple) spell_cells(expr);
@@ -95,15 +94,6 @@ class Respeller {
         const Exprs bounds = folding_.job.arena.copy<Expr*>(subscript->items[1]->items.subspan(1));
         for (Expr*& bound : bounds) bound = is_constant(bound, ConstantKind::None) ? nullptr : bound;
         subscript->items[1] = build_.adopt(ExprKind::Slice, bounds);
-    }
-
-    // What is left of a list that carried values past a `try`.
-    static void select_item(Expr* expr) {
-        const Expr* list = expr->items[0];
-        if (list->kind == ExprKind::List && list->items.size() == 1 &&
-            list->items[0]->kind == ExprKind::Tuple && is_constant(expr->items[1], ConstantKind::Int) &&
-            expr->items[1]->constant->integer == 0)
-            *expr = *list->items[0];
     }
 
     // `call_size(x, 0)` is `x.size(0)`.

@@ -40,31 +40,22 @@ void find_locals(Folding& folding) {
     }
 }
 
-bool mentions_resume_function(const Code& code) {
-    const auto is_code = [](const Constant* constant) {
-        return constant->code != nullptr && constant->code->name.starts_with("torch_dynamo_resume_in_");
-    };
-    return std::ranges::any_of(code.constants, is_code) ||
-           std::ranges::any_of(code.names,
-                               [](std::string_view name) { return name.starts_with("__resume_at_"); });
-}
-
-// Dynamo puts its instructions on the first line and gives them no columns, while the user's keep theirs.
+// Dynamo puts its instructions on the first line and gives them no place, while the user's keep theirs.
 std::uint32_t find_users_offset(const Folding& folding, std::span<const Instruction> instructions) {
     const Code& code = folding.job.root;
     LineReader lines(code);
     std::uint32_t past_results = 0;
     for (const Instruction& instruction : instructions.subspan(prologue_length(instructions))) {
         const std::int32_t line = lines.line_at(instruction.offset / 2);
-        if (lines.is_at_columns()) return instruction.offset;
+        if (lines.is_placed()) return instruction.offset;
         if (line != kNoLine && line != code.first_line)
-            return folding.resumes ? past_results : instruction.offset;
+            return folding.job.resumes ? past_results : instruction.offset;
         if (instruction.opcode == Opcode::DELETE_FAST && instruction.arg < code.variables.size() &&
             code.variables[instruction.arg].name.starts_with("graph_out_"))
             past_results = instruction.offset + 1;
     }
-    // Without columns, the instruction at a break looks like any other. It comes after that deletion.
-    return folding.resumes ? past_results : kNoOffset;
+    // Under `-X no_debug_ranges` the instruction at a break looks like any other, but follows that deletion.
+    return folding.job.resumes ? past_results : kNoOffset;
 }
 
 void find_sites(Folding& folding, std::span<const Instruction> instructions) {
@@ -112,9 +103,12 @@ class TreeCopier {
         const Nesting nesting(folding_.job, 0);
         folding_.job.spend(1);
         const std::vector<std::uint32_t>& offsets = folding_.job.node_offsets;
-        if (!is_name(expr, Scope::Temporary) && expr->node >= 0 && expr->node < std::ssize(offsets))
-            is_dynamos = offsets[static_cast<std::size_t>(expr->node)] < folding_.users_offset;
         Expr* made = arena_.make(*expr);
+        if (!is_name(expr, Scope::Temporary) && expr->node >= 0 && expr->node < std::ssize(offsets)) {
+            const std::uint32_t offset = offsets[static_cast<std::size_t>(expr->node)];
+            folding_.offsets[made] = offset;
+            is_dynamos = offset < folding_.users_offset;
+        }
         made->node = kNoPath;
         made->marks = is_dynamos ? origin::kDynamos : 0;
         if (is_name(expr, Scope::Local) && expr->text.starts_with(kContextPrefix))
@@ -137,7 +131,6 @@ bool survey(Folding& folding, const Stmt* literal) {
     if (literal->kind != StmtKind::Function) return false;
     const ArenaVector<Instruction> instructions = decode(folding.job.root);
     const std::size_t first = prologue_length(instructions);
-    folding.resumes = mentions_resume_function(folding.job.root);
     folding.users_offset = find_users_offset(folding, instructions);
     // Code that was compiled from a frame's text has Dynamo's names, but none of its instructions.
     const bool is_ordinary =

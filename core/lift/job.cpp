@@ -4,6 +4,15 @@
 namespace dynascope {
 namespace {
 
+bool calls_resume_function(const Code& code) {
+    const auto is_code = [](const Constant* constant) {
+        return constant->code != nullptr && constant->code->name.starts_with("torch_dynamo_resume_in_");
+    };
+    return std::ranges::any_of(code.constants, is_code) ||
+           std::ranges::any_of(code.names,
+                               [](std::string_view name) { return name.starts_with("__resume_at_"); });
+}
+
 std::size_t total_size(const Code& code, std::unordered_set<const Code*>& seen) {
     std::size_t size = code.instructions.size();
     for (const Constant* constant : code.constants) {
@@ -38,6 +47,7 @@ Job::Job(const Code& root, const Options& options, bool tests_bodies)
       options(options),
       is_rewritten(options.is_rewritten || looks_rewritten(root)),
       is_dynamo(is_rewritten || root.name.starts_with("torch_dynamo_resume_in_")),
+      resumes(is_rewritten && calls_resume_function(root)),
       tests_bodies(tests_bodies) {}
 
 // Most jobs fit the allowance, and never need to measure their input.

@@ -153,7 +153,7 @@ class Tidier {
 
     // The call at a graph break keeps a line of its own, apart from the resume function's.
     [[nodiscard]] bool is_resumed_with(const Stmt* user, const Expr* value) const {
-        return unit_.job.is_rewritten && value->kind == ExprKind::Call && user->kind == StmtKind::Return &&
+        return unit_.job.resumes && value->kind == ExprKind::Call && user->kind == StmtKind::Return &&
                user->items.size() == 1 && user->items[0]->kind == ExprKind::Call &&
                user->items[0]->items[0]->text.starts_with("__resume_at_");
     }

@@ -41,6 +41,7 @@ class Job {
     const Options& options;
     const bool is_rewritten;  // by Dynamo
     const bool is_dynamo;     // rewritten, or a resume function
+    const bool resumes;  // rewritten, and ends in a resume function, so that no `try` or loop is the user's
     const bool tests_bodies;  // prints each body alone, so that one the printer refuses costs only itself
     Arena arena;
     Arena scratch;  // for what dies with a unit

@@ -28,7 +28,7 @@ Fork lift_fork(Unit& unit, const Graph& graph, Lifter& lifter, NodeId id) {
     // Each way out of one of Dynamo's branches shuffles its own copy of the lists below, and never comes
     // back.
     const bool keeps_lists =
-        unit.job.is_rewritten && node.op == Op::Branch && lifter.peek()->kind == ExprKind::Name;
+        unit.job.resumes && node.op == Op::Branch && lifter.peek()->kind == ExprKind::Name;
     keeps_lists ? lifter.settle() : lifter.pin();
     Expr* top = lifter.pop();
     const Exprs without = lifter.save();

@@ -19,7 +19,8 @@ Exprs Structurer::handler_stack(RegionId id, Exprs at_entry) const {
 
 Structurer::Exits Structurer::try_finally(RegionId id, NodeId entry) {
     const Region& region = graph_.region(id);
-    lifter_.pin(static_cast<std::size_t>(region.depth));
+    // Dynamo's handler leaves a context and raises again, and never looks at the lists below.
+    unit_.job.resumes ? lifter_.settle() : lifter_.pin(static_cast<std::size_t>(region.depth));
     const Exprs stack = lifter_.save();
     Stmt* statement = lifter_.write(StmtKind::Try, {}, kNoNode);
     Frame body{.kind = FrameKind::Protected, .region = id, .id = id};

@@ -69,7 +69,11 @@ Structurer::Exits Structurer::for_loop(NodeId id, Block* block) {
         const bool is_plain = graph_[node.next.to].region == node.region;
         if (!is_plain) fail("a loop's target lies under another handler", id);
         loop->items[1] = receive(node.next.to, body);
-        if (body.to != node.next.to) loop->offset = graph_.offset(node.next.to);
+        // Its line ends with the last store of the target, so that a debugger in the body has them all.
+        for (NodeId at = node.next.to; at != body.to && at != kNoNode; at = graph_[at].next.to) {
+            unit_.job.spend(1);
+            loop->offset = graph_.offset(at);
+        }
         finish_body(sequence(body, &loop->body, false, node.line));
     }
     return finish_loop(loop, frame, node.jump, outside, block);

@@ -1,11 +1,8 @@
 """Code that is mapped onto its decompiled text does the same, on the text's lines."""
 
 import argparse
-import ast
-import builtins
 import contextlib
 import dis
-import functools
 import inspect
 import marshal
 import pickle
@@ -175,51 +172,3 @@ def test_mapped_code_can_still_be_hashed_and_stored():
 def test_compiling_back_keeps_the_free_variables():
     code = source_maps.compile_back(leaving_a_value_on_the_stack().__code__)
     assert code.co_freevars == ("free",) and "dropped" in [each.argval for each in dis.get_instructions(code)]
-
-
-def unprintable_names(frame, line):
-    """What the line reads and a debugger that has stopped on it could not print."""
-    header = line.strip().removeprefix("el")
-    try:
-        tree = ast.parse(header + " pass" * header.endswith(":"))
-    except SyntaxError:  # A clause such as `try:` does not stand alone.
-        return set()
-    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    bound_here = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    cells = frame.f_code.co_cellvars  # These can be passed on while they are empty.
-    known = {*frame.f_locals, *frame.f_globals, *vars(builtins), *bound_here, *cells, "__co_consts"}
-    return {node.id for node in names if isinstance(node.ctx, ast.Load)} - known
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_every_name_in_dynamos_frames_can_be_printed(torch):
-    from decompiler import dynamo_programs
-
-    texts, stops, missing = {}, [], set()
-
-    def hook(original, code):
-        filename = f"mapped_{len(texts)}.py"
-        texts[filename] = source_maps.render(code).text.splitlines()
-        return source_maps.render(code).map_onto_file(filename, 1)
-
-    @torch.compiler.disable
-    def stop(frame, event, value):
-        if event == "line":
-            stops.append(texts[frame.f_code.co_filename][frame.f_lineno - 1])
-            missing.update((name, stops[-1]) for name in unprintable_names(frame, stops[-1]))
-        return stop
-
-    def enter(frame, event, value):
-        return stop if frame.f_code.co_filename in texts else None
-
-    torch._dynamo.eval_frame.skip_code(enter.__code__)
-    programs = [value for name, value in vars(dynamo_programs).items() if name.startswith("program_")]
-    previous = sys.gettrace()
-    with torch._dynamo.convert_frame.register_bytecode_hook(hook), source_maps.keeping_temporaries():
-        sys.settrace(enter)
-        try:
-            for program in programs[:8]:
-                program(functools.partial(torch.compile, backend="eager"), [])
-        finally:
-            sys.settrace(previous)
-    assert len(stops) > 50 and missing == set()

@@ -205,10 +205,10 @@ def test_graphs_of_no_compiled_function(capture, clean):
 
 
 def test_code_that_cannot_be_decompiled_says_so_and_runs_untouched(torch, tmp_path, monkeypatch):
-    def refuse(code, **options):
+    def refuse(original, code, *options):
         raise dynascope.DecompilationError(code.co_name, 0, "planted")
 
-    monkeypatch.setattr("dynascope.decompiler.source_maps.render", refuse)
+    monkeypatch.setattr("dynascope.capture.dynamo.transformed.render_frame", refuse)
     with pytest.warns(RuntimeWarning, match="planted"), dynascope.prepare_debug(tmp_path):
         assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)) == 2
     text = (tmp_path / "__transformed_code_0_for_lambda.py").read_text()

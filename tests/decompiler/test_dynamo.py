@@ -54,11 +54,10 @@ def test_toy_example_is_short_and_shows_its_resume_arguments():
         torch.compile(toy_example, backend="eager")(torch.ones(3), torch.ones(3))
     text = dynascope.decompile(replacements.replaced[0])
     nodes = [node for statement in ast.parse(text).body[0].body for node in ast.walk(statement)]
-    statements = [node for node in nodes if isinstance(node, ast.stmt) and not isinstance(node, ast.Delete)]
-    assert len(statements) <= 15, text
+    assert sum(isinstance(node, ast.stmt) for node in nodes) == 4, text
 
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     resumes = [call for call in calls if re.search(r"__resume_at_\d+", ast.unparse(call.func))]
     assert len(resumes) == 2, text
     for call in resumes:
-        assert re.fullmatch(r"\w+\((\[\], \[\], )?b, \w+\)", ast.unparse(call)), text
+        assert re.fullmatch(r"\w+\((\[\], \[\], )?b, results\[1\]\)", ast.unparse(call)), text

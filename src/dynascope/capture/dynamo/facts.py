@@ -35,7 +35,7 @@ def current_tracing(original: CodeType) -> Tracing:
     """For a bytecode hook, which is not given these. Its caller has them."""
     frame = hooks.HOOKS_CALLER.above(sys._getframe())
     variables = frame.f_locals if frame else {}
-    output = variables.get("output")
+    output = getattr(variables.get("tracer_output"), "output_graph", None) or variables.get("output")
     if variables.get("code") is not original or not hasattr(output, "local_scope"):
         return Tracing()
     returns = output.graph.find_nodes(op="output")

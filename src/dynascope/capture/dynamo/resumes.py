@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import linecache
 import os
-import sys
 from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
@@ -61,14 +60,11 @@ def _describe_resume(resume: CodeType, broke_at: tuple[str, int] | None, mask: M
 
 
 def _break_place(users_offset: int | None, code: CodeType, resumes: list[CodeType]) -> tuple[str, int] | None:
-    if resumes and sys.version_info < (
-        3,
-        11,
-    ):  # Nothing tells the instruction at the break from Dynamo's own.
-        return resumes[0].co_filename, resumes[0].co_firstlineno
     if users_offset is None:
         return None
     line = next((line for start, end, line in code.co_lines() if start <= users_offset < end), None)
+    if resumes and line == code.co_firstlineno:  # Under `-X no_debug_ranges` that offset may be too early.
+        return resumes[0].co_filename, resumes[0].co_firstlineno
     return (code.co_filename, line) if line else None
 
 
