@@ -372,8 +372,11 @@ Change Assumptions::call(std::int32_t index, Term callee, Operands arguments, Te
     }
     if (function.kind == Kind::Read && managers_.contains(function.operands[0]))
         return {terms_[function.operands[1]].text == "__enter__" ? Change::Nothing : Change::Everything};
-    if (!original_.is_dynamos[index] || is_resume(callee) || function.kind == Kind::Object)
-        return {Change::Everything};
+    // Dynamo also calls the user's code, in resume functions and in the comprehensions that it gave up on.
+    const bool is_users = is_resume(callee) || has_path(callee, "__comprehension_") ||
+                          function.kind == Kind::Object ||
+                          (function.kind == Kind::Unknown && paths(callee).empty());
+    if (!original_.is_dynamos[index] || is_users) return {Change::Everything};
     if (original_.is(index + 1, Opcode::POP_TOP)) {
         const bool is_new = !arguments.empty() && has_path(arguments[0], kMade, ")");
         if (is_new && is_class_method(callee)) return {Change::Made};

@@ -25,9 +25,11 @@ Frame first_frame(const Program& program, Operands arguments, Terms& terms, Heap
 Frame leaving_with(Term exception) { return {.next = Frame::kLeaving, .stack = {exception}}; }
 
 Step Machine::run(Outcomes outcomes) {
+    constexpr std::size_t kCostOfInstruction = 4;
     outcomes_ = outcomes;
-    while (!has_stepped()) {
-        terms_.spend(1);
+    for (std::size_t count = 0; !has_stepped(); ++count) {
+        terms_.spend(kCostOfInstruction);
+        if (count > 2 * program_.instructions.size()) throw Unproven("a loop goes round without any effect");
         if (frame_.next == Frame::kLeaving) {
             finish("passes on the exception", pop());
             break;

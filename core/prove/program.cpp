@@ -85,7 +85,7 @@ Program::Program(const Code& code, bool is_original)
         // After the break, Dynamo still fetches its own helpers from its own globals.
         in_module = opcode == LOAD_GLOBAL ? is_generated(name(instruction))
                                           : in_module && (opcode == LOAD_ATTR || opcode == LOAD_METHOD);
-        is_dynamos[index] = index < users || (is_original && in_module);
+        is_dynamos[index] = index < users || (is_original && in_module && index != users);
         ++index;
     }
 }
