@@ -58,6 +58,7 @@ void bind_facts(nb::module_& module) {
         .def_rw("stores", &Facts::stores)
         .def_rw("results", &Facts::results)
         .def_rw("shares_globals", &Facts::shares_globals)
+        .def_rw("runs_setters", &Facts::runs_setters)
         .def_rw("resumes", &Facts::resumes)
         .def_rw("break_comment", &Facts::break_comment);
 }

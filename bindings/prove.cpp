@@ -19,7 +19,7 @@ Reason prove_text(const OwnedCode& original, const OwnedCode& text, const Facts*
                   const std::map<std::string, const OwnedCode*>& spellings) {
     CompiledSpellings compiled;
     for (const auto& [source, owned] : spellings) compiled.emplace(source, owned->code);
-    const Facts none;
+    const Facts none{.shares_globals = true, .runs_setters = true};  // for all that is known
     const nb::gil_scoped_release unlocked;
     std::optional<Difference> found =
         prove(*original.code, *text.code, facts != nullptr ? *facts : none, compiled);

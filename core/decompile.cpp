@@ -8,7 +8,8 @@ namespace dynascope {
 Decompiled decompile(const Code& code, const Options& options) {
     if (options.is_rewritten || looks_rewritten(code)) {
         RewrittenFrame frame(code, options);
-        std::optional<Folded> folded = frame.fold({.shares_globals = true});  // for all that is known
+        std::optional<Folded> folded =
+            frame.fold({.shares_globals = true, .runs_setters = true});  // for all that is known
         if (folded) return std::move(folded->source);
         return frame.literal();
     }

@@ -122,6 +122,10 @@ std::optional<Write> write_of_value(const Folding& folding, const Expr* expr) {
 
 std::optional<Write> write_of_statement(const Folding& folding, const Expr* expr) {
     if (expr->kind != ExprKind::Call) return write_of_value(folding, expr);
+    // Dynamo's own helpers go round any setter, but `object.__setattr__` does not.
+    if (folding.stored_attribute(expr) != nullptr && folding.facts->runs_setters &&
+        folding.helper(expr->items[0]).empty())
+        return Write{};
     if (const Constant* name = folding.stored_attribute(expr))
         return is_made(folding, expr->items[1]) ? Write{Made} : write_of_name(name->text);
     const Expr* callee = expr->items[0];
@@ -145,6 +149,7 @@ Write write_of_target(const Folding& folding, const Stmt* statement, const Expr*
     if (is_variable(target)) return {Local, target->text};
     if (!folding.is_dynamos(statement)) return {};
     if (target->kind == ExprKind::Name) return write_of_name(target->text);
+    if (target->kind == ExprKind::Attribute && folding.facts->runs_setters) return {};
     if (target->kind == ExprKind::Attribute)
         return is_made(folding, target->items[0]) ? Write{Made} : write_of_name(target->text);
     if (target->kind != ExprKind::Subscript) return {};

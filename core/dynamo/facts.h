@@ -52,6 +52,10 @@ struct Facts {
     // Whether a container that the frame reaches is the dictionary of its globals or builtins.
     bool shares_globals = false;
 
+    // Whether a store that Dynamo replays may run a property's setter, as on torch 2.8. That can change
+    // anything.
+    bool runs_setters = false;
+
     // The rest only chooses names and comments.
 
     // By the global that holds a resume function, or by the name of its code.

@@ -335,7 +335,8 @@ Change Assumptions::store(std::int32_t index, Place place) const {
     if (place.access == Access::Cell) return {Change::Name, place.owner};
     const Node& key = terms_[place.key];
     if (place.access == Access::Global) return {Change::Name, place.key};
-    if (!original_.is_dynamos[index]) return {Change::Everything};
+    if (!original_.is_dynamos[index] || (place.access == Access::Attribute && facts_.runs_setters))
+        return {Change::Everything};
     // Only the object itself is new. What it holds may be old.
     if (has_path(place.owner, kMade, ")") || has_path(place.owner, kMade, ").__dict__"))
         return {is_replaying(key.text) ? Change::Everything : Change::Made};

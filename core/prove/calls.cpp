@@ -71,6 +71,14 @@ std::optional<Term> Machine::call_helper(Term callee, const Items& arguments) {
         items.insert(items.end(), more.begin(), more.end());
         return terms_.none();
     }
+    if (node.kind == Kind::Method && node.text == "update" && arguments.size() == 1) {
+        Object* target = open(node.operands[0], Shape::Dict);
+        const Object* source = open(arguments[0], Shape::Dict);
+        if (target == nullptr || source == nullptr || target == source) return std::nullopt;
+        terms_.spend(source->items.size());
+        target->items.insert(target->items.end(), source->items.begin(), source->items.end());
+        return terms_.none();
+    }
     const auto is_cell = [&](Term term) {
         return terms_.is(term, Kind::Cell) || open(term, Shape::Cell) != nullptr;
     };
@@ -101,6 +109,7 @@ std::optional<Term> Machine::call_helper(Term callee, const Items& arguments) {
         place.access = Access::Item;
         place.owner = assumed_.settle({Access::Attribute, place.owner, terms_.string("__dict__")});
     } else if (form != StoreForm::Attribute) {
+        if (helper != Helper::Set) place.access = Access::Item;  // It goes round any setter.
         Items operands = arguments;
         operands.insert(operands.begin(), callee);
         return effect("calls", std::move(operands),

@@ -35,7 +35,7 @@ std::optional<Term> Machine::part_of_own(Place place) {
     if (object->shape == Shape::Function && key.text == "__closure__") return object->items[kClosure];
     if (object->shape == Shape::Function && key.text == "__builtins__") return terms_.fixed("__builtins__");
     if ((object->shape == Shape::List && (key.text == "extend" || key.text == "append")) ||
-        (object->shape == Shape::Dict && key.text == "items")) {
+        (object->shape == Shape::Dict && (key.text == "items" || key.text == "update"))) {
         return terms_.make(Kind::Method, {place.owner}, 0, key.text);
     }
     return std::nullopt;

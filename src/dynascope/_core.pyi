@@ -63,6 +63,7 @@ class Facts:
     stores: dict[str, StoreForm]
     results: dict[str, list[str]]
     shares_globals: bool
+    runs_setters: bool
     resumes: dict[str, Resume]
     break_comment: str
 

@@ -507,6 +507,51 @@ def program_linked_objects(compile, log):
     return first is holder.child.inner, holder, frozen
 
 
+def program_reads_before_a_setter(compile, log):
+    class Guarded:
+        def __init__(self):
+            self._value = vector()
+
+        @property
+        def value(self):
+            return self._value
+
+        @value.setter
+        def value(self, value):
+            self._value = value
+
+    def f(x, holder):
+        before = holder.value
+        holder.value = x + 1
+        return before
+
+    holder = Guarded()
+    return compile(f)(vector(5), holder), holder.value
+
+
+def program_reads_before_the_users_instruction(compile, log):
+    class Meddling:
+        @from_outside
+        def __getitem__(self, thing):
+            thing.value = thing.value * 2
+
+    def f(x, thing, table):
+        return thing.value, table[thing], thing.value, [pause(log, table[thing]) for _ in range(2)], x + 1
+
+    return compile(f)(vector(), Thing(value=vector()), Meddling())
+
+
+def program_dict_inside_itself(compile, log):
+    def f(x, table):
+        inner = table["self"]
+        inner["x"] = x + 1
+        del inner["self"]
+
+    table = {}
+    table["self"] = table
+    return compile(f)(vector(), table), table
+
+
 def program_constants(compile, log):
     def f(x):
         pause(log, x + 1, Mode.FAST, torch.int8, math.nan, -math.inf, 1 - 2j, b"\xff", slice(2), int)

@@ -94,6 +94,11 @@ def test_text_that_rests_on_a_fact_needs_it(original, text, facts):
     assert not proof(original.replace("(a,", "(b,").replace(" a.", " b.").replace("_1", "_2"), text, **facts)
 
 
+def test_no_read_moves_past_a_store_that_may_run_a_setter():
+    assert proof("t = a.x; a.y = 1; return t", "a.y = 1; return a.x")
+    assert not proof("t = a.x; a.y = 1; return t", "a.y = 1; return a.x", runs_setters=True)
+
+
 def test_a_graphs_results_must_all_be_unpacked():
     assert not proof(
         f"return {GRAPH}(a)[1]", f"_, y = {GRAPH}(a); return y", results={GRAPH: ["x", "y", "z"]}

@@ -8,9 +8,11 @@ import pytest
 from decompiler import random_programs
 from proof import mutations, random_frames
 
+from dynascope import _core
 from dynascope.decompiler.proof import prove
 from dynascope.decompiler.recompile import recompile
 
+FACTS = _core.Facts()  # Those that allow the most.
 WORLDS = range(4)
 MUTANTS = 150  # of each of seven kinds
 
@@ -26,12 +28,12 @@ def test_mutants_of_frames_are_rejected(mutation):
         except SyntaxError:
             continue
         code = random_frames.as_dynamos(source)
-        assert prove(code, source), source
+        assert prove(code, source, FACTS), source
         if any(random_frames.observe(code, w) != random_frames.observe(mutant, w) for w in WORLDS):
-            assert not prove(code, text), f"seed {seed}:\n{source}\n{text}"
+            assert not prove(code, text, FACTS), f"seed {seed}:\n{source}\n{text}"
             rejected += 1
         else:
-            harmless += prove(code, text).proven and text != ast.unparse(ast.parse(source))
+            harmless += prove(code, text, FACTS).proven and text != ast.unparse(ast.parse(source))
         if rejected == MUTANTS:
             break
     assert rejected == MUTANTS

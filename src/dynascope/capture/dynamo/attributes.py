@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import threading
 from collections import OrderedDict, deque
-from types import SimpleNamespace
+from types import CodeType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from dynascope.capture.dynamo.live_paths import (
 )
 
 _TABLES = ("_parameters", "_buffers", "_modules")  # In the order that `nn.Module.__getattr__` searches them.
+_STORES = ("STORE_ATTR", "DELETE_ATTR")
 _PLAIN_CLASSES = (object, dict, OrderedDict, list, tuple, set, deque, SimpleNamespace, BaseException)
 _PLAIN_GETTERS = {id(class_attribute(kind, "__getattribute__")) for kind in _PLAIN_CLASSES}
 _PLAIN_SETTERS = {
@@ -88,6 +90,25 @@ def store_form(owner: Any, name: str, is_plain_value: bool) -> StoreForm | None:
             if all(table in state and name not in state[table] for table in _TABLES):
                 return StoreForm.ATTRIBUTE
     return StoreForm.DICT_ITEM if has_plain_dict(kind) and _reads_plainly(kind) else None
+
+
+def runs_setters(code: CodeType, paths: list[Path], helper_places: list[Path]) -> bool:
+    """Whether a store to an attribute may go through a descriptor that is written in Python."""
+    places = [(class_of(path.parent.value), path.step) for path in helper_places if path.parent]
+    if any(dis.opmap[name] in code.co_code[::2] for name in _STORES):
+        names = {each.argval for each in dis.get_instructions(code) if each.opname in _STORES}
+        kinds = {id(kind): kind for kind in (class_of(path.value) for path in paths)}
+        places += [(kind, name) for kind in kinds.values() for name in names]
+    return any(_has_setter(class_attribute(kind, name)) for kind, name in places)
+
+
+def _has_setter(attribute: Any) -> bool:
+    if type(attribute) is property:
+        return attribute.fset is not None or attribute.fdel is not None
+    return is_data_descriptor(attribute) and type(attribute) not in (
+        GetSetDescriptorType,
+        MemberDescriptorType,
+    )
 
 
 def is_never_registered(value: object) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from torch.fx import Node
 
 from dynascope import _core
-from dynascope.capture.dynamo.attributes import is_never_registered, member_step, store_form
+from dynascope.capture.dynamo.attributes import is_never_registered, member_step, runs_setters, store_form
 from dynascope.capture.dynamo.live_paths import Path, follow
 from dynascope.capture.dynamo.spellings import Spellings
 from dynascope.text.names import GRAPH_PREFIX
@@ -59,6 +59,7 @@ def gather_facts(
     facts.spellings, facts.imports = {**rename, **spellings.sources}, spellings.imports
     facts.members = {path.text: step for path in paths if (step := member_step(path))}
     facts.stores = _store_forms(frame, paths, tracing)
+    facts.runs_setters = runs_setters(code, paths, [paths[place] for place, _, _ in frame.helper_stores])
     tables = (id(scope), id(vars(builtins)))
     facts.shares_globals = any(
         id(path.value) in tables for path in paths if not path.text.startswith(_NOT_CONTAINERS)
