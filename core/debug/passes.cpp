@@ -12,8 +12,8 @@ namespace {
 constexpr std::string_view kPassNames[] = {
     "lower", "merge-copies", "fold-finally", "merge-cleanups", "find-patterns", "collapse",
     "structure", "dispatch", "polish", "tidy", "restore-annotations", "declare",
-    "drop-bookkeeping", "propagate-values", "inline-break", "inline-calls", "unpack-results", "respell",
-    "add-comments", "choose-names",
+    "drop-bookkeeping", "propagate-values", "inline-break", "inline-calls", "unpack-results",
+    "adopt-variables", "respell", "add-comments", "choose-names",
 };
 // clang-format on
 

@@ -98,6 +98,7 @@ bool is_inert(const Folding& folding, const Expr* expr) {
         case ExprKind::Pair:
         case ExprKind::Keyword: return true;
         case ExprKind::Call: return is_slice_call(expr);
+        case ExprKind::Starred: return has_mark(expr->items[0], origin::kFrozen);
         case ExprKind::Set:
         case ExprKind::Dict: return has_constant_keys(expr);
         case ExprKind::Subscript:

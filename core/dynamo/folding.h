@@ -42,7 +42,7 @@ struct Folding {
 
     // The user's locals that the bytecode sets and the text no longer does, with their values.
     std::unordered_map<std::string_view, const Expr*> restored;
-    // The results of a graph that go straight into one of the user's locals, with its name.
+    // The variables that have become one of the user's, with its name.
     std::unordered_map<std::string_view, std::string_view> adopted;
     std::vector<std::string> imports;  // the names in `Facts::imports` that the text uses
 
@@ -160,6 +160,8 @@ void inline_calls(Folding& folding);
 void inline_break(Folding& folding);
 // `a, b = graph()`, in place of indexing.
 void unpack_results(Folding& folding);
+// Where a variable of ours only goes into one of the user's, it becomes that one.
+void adopt_variables(Folding& folding);
 // Helpers, modules, members and cells as people write them.
 void respell(Folding& folding);
 // Names what is left after what it is used for, and tells a debugger where each value is.

@@ -66,6 +66,7 @@ std::optional<Folded> RewrittenFrame::fold(const Facts& facts) {
         run("inline-break", inline_break);
         run("inline-calls", inline_calls);
         run("unpack-results", unpack_results);
+        run("adopt-variables", adopt_variables);
         run("respell", respell);
         run("add-comments", add_comments);
         run("choose-names", [&](Folding& each) { folded.source.temporaries = choose_names(each); });

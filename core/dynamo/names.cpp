@@ -107,7 +107,7 @@ class Namer {
         if (statement->kind != StmtKind::Assign) return;
         Expr* target = statement->items[1];
         gather_from_assignment(statement->items[0], target);
-        if (statement->offset == kNoOffset || statement->items[0]->kind != ExprKind::Call) return;
+        if (statement->offset == kNoOffset) return;
         for (const Expr* name : target->kind == ExprKind::Tuple ? target->items : Exprs(&target, 1)) {
             if (folding_.is_plumbing(name)) unnamed_[name->text].set_by = statements_;
         }
@@ -256,7 +256,8 @@ class Namer {
         const auto mention = last_mentions_.find(name);
         if (!parameters_.contains(name)) return mention == last_mentions_.end();
         // `x, = graph(x)` is what the user wrote, if they gave it that name.
-        return unnamed.set_by > 0 && (unnamed.clue == Clue::Users || unnamed.clue == Clue::Node) &&
+        return unnamed.set_by > 0 &&
+               (unnamed.clue == Clue::Users || unnamed.clue == Clue::Node || unnamed.clue == Clue::Key) &&
                (mention == last_mentions_.end() || mention->second <= unnamed.set_by);
     }
 

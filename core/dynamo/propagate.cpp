@@ -28,7 +28,8 @@ class Propagator {
         std::unordered_set<const Stmt*> gone;
         for (const Definition& definition : timeline_.definitions) {
             Stmt* statement = definition.statement;
-            if (!is_candidate(statement) || !can_move(definition)) continue;
+            if (!is_candidate(statement)) continue;
+            if (!can_move(definition) && !share_variable(statement)) continue;
             for (const Use& use : definition.uses) *use.place = statement->items[0];
             if (!folding_.is_plumbing(statement->items[1]))
                 folding_.restored[statement->items[1]->text] = statement->items[0];
@@ -67,14 +68,30 @@ class Propagator {
         return true;
     }
 
+    // Where one read has moved into several variables that must stay, the first serves for all.
+    bool share_variable(Stmt* statement) {
+        if (!folding_.is_plumbing(statement->items[1]) || !is_guarded_read(statement->items[0])) return false;
+        if (const auto first = holders_.find(statement->items[0]); first != holders_.end()) {
+            statement->items[0] = first->second;
+            return true;
+        }
+        if (std::ranges::count(folding_.body(), statement) > 0)
+            holders_[statement->items[0]] = statement->items[1];
+        return false;
+    }
+
     static std::size_t height(const Expr* expr) {
         std::size_t tallest = 0;
         for (const Expr* item : expr->items) tallest = std::max(tallest, item == nullptr ? 0 : height(item));
         return tallest + 1;
     }
 
-    // Dynamo replays each cell that a nested function captures, changed or not.
+    // Dynamo builds lists that it then drops, and replays each cell that a function captures, changed or not.
     [[nodiscard]] bool is_idle(const Stmt* statement) const {
+        if (statement->kind == StmtKind::Expression && has_mark(statement->items[0], origin::kDynamos)) {
+            const Footprint footprint = footprint_of(folding_, statement->items[0]);
+            return footprint.is_display && !footprint.has_effect;
+        }
         if (statement->kind != StmtKind::Assign || statement->items.size() != 2 ||
             !folding_.is_dynamos(statement))
             return false;
@@ -86,6 +103,7 @@ class Propagator {
     Folding& folding_;
     const Timeline timeline_;
     const bool folds_users_locals_;
+    std::unordered_map<const Expr*, Expr*> holders_;  // the variable that keeps each read
 };
 
 }  // namespace

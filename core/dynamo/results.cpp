@@ -5,37 +5,6 @@
 namespace dynascope {
 namespace {
 
-// Before it jumps into the user's own code, Dynamo sets their variables. `a, = graph(); y = a` is `y, =
-// graph()`.
-void adopt_results(Folding& folding, const Stmt* unpacking) {
-    std::unordered_map<std::string_view, int> uses;
-    for (const Expr* name : unpacking->items[1]->items) uses[name->text] = -1;
-    for_each_statement(folding.body(), [&](Stmt* statement) {
-        for_each_expr(statement, [&](const Expr* expr) {
-            if (is_name(expr, Scope::Temporary) && uses.contains(expr->text)) ++uses[expr->text];
-        });
-    });
-    const Block body = folding.body();
-    std::unordered_set<std::string_view> mentioned;
-    std::unordered_set<const Stmt*> gone;
-    for (auto at = std::ranges::find(body, unpacking); at != body.end() && folding.is_dynamos(*at); ++at) {
-        Stmt* statement = *at;
-        if (statement == unpacking) continue;
-        if (is_definition(statement) && !folding.is_plumbing(statement->items[1]) &&
-            is_variable(statement->items[0]) && uses[statement->items[0]->text] == 1 &&
-            !mentioned.contains(statement->items[1]->text)) {
-            folding.adopted[statement->items[0]->text] = statement->items[1]->text;
-            gone.insert(statement);
-        }
-        for_each_statement(Block(&statement, 1), [&](Stmt* inner) {
-            for_each_expr(inner, [&](const Expr* expr) {
-                if (is_variable(expr)) mentioned.insert(expr->text);
-            });
-        });
-    }
-    remove_statements(folding.body(), [&](const Stmt* each) { return gone.contains(each); });
-}
-
 void unpack(Folding& folding, const Definition& definition, std::size_t count) {
     const std::string_view sequence = definition.statement->items[1]->text;
     std::unordered_set<Expr*> reads;
@@ -63,7 +32,6 @@ void unpack(Folding& folding, const Definition& definition, std::size_t count) {
     }
     for (Expr* read : reads) *read = *names[static_cast<std::size_t>(read->items[1]->constant->integer)];
     definition.statement->items[1] = folding.build.adopt(ExprKind::Tuple, names);
-    adopt_results(folding, definition.statement);
 }
 
 }  // namespace

@@ -111,6 +111,11 @@ def test_a_list_that_is_used_twice_stays_one_list():
     assert after("tmp_1 = [a]", "return tmp_1, tmp_1") == ["items = [a]", "return items, items"]
 
 
+def test_a_read_that_must_stay_has_one_variable_however_often_it_was_copied():
+    before = ["tmp_1 = a.layers[0]", "tmp_2 = tmp_1", "tmp_3 = tmp_1", "b.clear()", "return tmp_2, tmp_3"]
+    assert after(*before) == ["layer = a.layers[0]", "b.clear()", "return layer, layer"]
+
+
 def test_a_write_to_a_new_object_changes_no_old_one():
     before = ["tmp_1 = Box.__new__(Box)", "tmp_2 = a.x", "tmp_1.x = 1", "b.y = tmp_2", "return tmp_1"]
     assert after(*before) == ["output = Box.__new__(Box)", "output.x = 1", "b.y = a.x", "return output"]
@@ -204,6 +209,11 @@ def test_a_name_is_reused_only_once_its_old_value_is_done_with():
 def test_a_result_goes_straight_into_the_users_variable():
     before = [GRAPH, "y = graph_out_0[0]", "z = b", "b = graph_out_0[1]", BREAK, "return y + z + b"]
     assert after(*before, **TWO_RESULTS)[:3] == ["y, new_b = __compiled_fn_1(a)", "z = b", "b = new_b"]
+
+
+def test_a_new_object_goes_straight_into_the_users_variable():
+    before = [GRAPH, "tmp_1 = Box.__new__(Box)", "tmp_1.x = 1", "y = tmp_1", BREAK, "return y + 1"]
+    assert after(*before)[1:] == ["y = Box.__new__(Box)", "y.x = 1", "return y + 1"]
 
 
 # Spellings

@@ -14,6 +14,8 @@ from dynascope.decompiler.api import read_code, require_whole
 from dynascope.decompiler.proof import prove
 from dynascope.decompiler.source_maps import Source
 
+_COLUMNS = 110
+
 
 @dataclass
 class FrameText:
@@ -69,5 +71,12 @@ def _encodable(names: tuple[str, ...]) -> list[str]:
 
 
 def _import_block(statements: list[str]) -> str:
-    lines = sorted(statements, key=lambda statement: (statement.startswith("from "), statement))
+    lines: list[str] = []
+    for statement in sorted(statements, key=lambda each: (each.startswith("from "), each)):
+        start, _, name = statement.rpartition(" ")
+        joins = lines and start.startswith("from ") and lines[-1].startswith(f"{start} ")
+        if joins and len(lines[-1]) + len(name) + 2 <= _COLUMNS:
+            lines[-1] += f", {name}"
+        else:
+            lines.append(statement)
     return "".join(f"{line}\n" for line in lines) + "\n\n" * bool(lines)

@@ -7,7 +7,15 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import torch
@@ -17,6 +25,7 @@ from dynascope.capture.dynamo.live_paths import UNKNOWN, Path, class_attribute, 
 _INSTALLED_BY_ID = re.compile(r"\w*_([0-9]+)_c[0-9]+")
 _INSTALLED_FUNCTION = re.compile(r"__comprehension_\w+_[0-9]+")
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
+_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 _TORCH_CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 
 
@@ -56,7 +65,7 @@ class Spellings:
         package = _module_name(module.value).partition(".")[0]
         is_fixed = issubclass(type(value), type) or (
             package in ("torch", "operator")
-            and issubclass(type(value), (*_FUNCTIONS, *_TORCH_CONSTANTS, ModuleType))
+            and issubclass(type(value), (*_FUNCTIONS, *_METHODS, *_TORCH_CONSTANTS, ModuleType))
         )
         if not is_fixed or not is_plain_name(name):
             return None
@@ -130,13 +139,10 @@ class Spellings:
             return None
         name = _module_name(module)
         package, _, last = name.rpartition(".")
+        if package and instance_dict(sys.modules.get(package)).get(last, module) is not module:
+            return None  # An import would bind that attribute of the package instead.
         if self._is_free(last, module):
-            if not package:
-                return self._bind(name, module, f"import {name}")
-            if instance_dict(sys.modules.get(package)).get(last) is module:
-                return self._bind(last, module, f"from {package} import {last}")
-        if package and instance_dict(sys.modules.get(package)).get(last) is not module:
-            return None  # `import a.b as c` would bind that attribute instead.
+            return self._bind(last, module, f"from {package} import {last}" if package else f"import {name}")
         alias = f"{package.rpartition('.')[2].strip('_')}_{last}" if package else f"{last}_module"
         return (
             self._bind(alias, module, f"import {name} as {alias}") if self._is_free(alias, module) else None
