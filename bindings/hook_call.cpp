@@ -12,6 +12,7 @@ void report_error(PyObject* end) {
     PyObject* traceback = nullptr;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback != nullptr) PyException_SetTraceback(error, traceback);
     if (PyObject* ignored = PyObject_CallFunctionObjArgs(end, Py_None, error, nullptr)) {
         Py_DECREF(ignored);
         PyErr_Restore(type, error, traceback);

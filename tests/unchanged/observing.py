@@ -26,6 +26,7 @@ IN_THE_DUMP = "<in the dump>"
 """Stands for the file and line of a frame that capture has pointed at its dump, as breakpoints need."""
 
 LOGS = {"graph_breaks": True, "recompiles": True, "guards": True, "graph_code": True, "aot_graphs": True}
+_RUNS_A_GRAPH = re.compile(r"fx/interpreter\.py|backends/debugging\.py|ward_graph\.\d+\.py")
 _VARYING = [
     (r"[0-9a-f]{8}([_-][0-9a-f]{4}){3}[_-][0-9a-f]{12}", "<uuid>"),
     (r"0x[0-9a-f]{6,}|\d{12,}", "<address>"),
@@ -121,6 +122,10 @@ def observe(name, options, is_logged, folder):
                 result = programs.PROGRAMS[name]()
             except Exception as error:
                 frames = traceback.extract_tb(error.__traceback__)
+                if not hasattr(
+                    torch.fx.graph, "_BoxedCodeGen"
+                ):  # The dump's frame stands for the interpreter's.
+                    frames = [frame for frame in frames if not _RUNS_A_GRAPH.search(frame.filename)]
                 seen["exception"] = [type(error).__name__, recorder.lines(str(error))]
                 seen["traceback"] = [recorder.place(frame.filename, frame.lineno) for frame in frames]
                 result = None

@@ -12,12 +12,12 @@ import pytest
 
 from dynascope.recording import load
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 if not hasattr(os, "fork"):
     pytest.skip("this system cannot fork", allow_module_level=True)
 
-from unchanged.observing import IN_THE_DUMP  # noqa: E402
-from unchanged.programs import PROGRAMS  # noqa: E402
+from unchanged.observing import IN_THE_DUMP
+from unchanged.programs import PROGRAMS
 
 # The options of `prepare_debug`, and whether torch's logs and trace are on.
 CAPTURES = {
@@ -61,10 +61,7 @@ def differences(plain, captured, path=""):
 
 @pytest.mark.parametrize("capture", CAPTURES)
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_program_cannot_tell(observe, name, capture, request):
-    if name == "an_exception_in_a_graph" and torch.__version__ < "2.9":
-        reason = "aot_eager's interpreter adds a note to the exception, but cannot be stepped through"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_program_cannot_tell(observe, name, capture):
     is_logged = CAPTURES[capture][1]
     _, plain = observe(name, None, is_logged)
     folder, captured = observe(name, capture, is_logged)

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import signal
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType, MethodType
 
@@ -28,14 +27,20 @@ def raise_if_signalled(error: BaseException) -> None:
         raise error
 
 
-@contextmanager
-def tolerating(*kinds: type[BaseException]) -> Iterator[None]:
-    """`contextlib.suppress`, except for what a signal handler raised."""
-    try:
-        yield
-    except kinds as error:
-        if is_signalled(error):
-            raise
+class tolerating(AbstractContextManager[None]):
+    """`contextlib.suppress`, except for what a signal handler raised.
+
+    As a generator, it would tie the exception into a cycle that keeps the program's frames alive.
+    """
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return error is not None and isinstance(error, self._kinds) and not is_signalled(error)
 
 
 def _code_of(handler: object) -> CodeType | None:

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import traceback
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from torch.fx import Interpreter
 from torch.fx import graph as fx_graph
+
+from dynascope.torch_internals.patching import Call, interposed
 
 TORCH_BOXES = hasattr(fx_graph, "_BoxedCodeGen")
 
@@ -34,3 +40,33 @@ def boxed_function(gm: Any) -> Any:
     namespace = dict(code.globals)
     exec(compile(code.src, "<eval_with_key>", "exec", dont_inherit=True), namespace)
     return namespace["forward"]
+
+
+def boxed_runner(gm: Any, forward: Any, nodes: Mapping[int, str]) -> Any:
+    """Runs `forward` in the interpreter's place. `nodes` gives the node on each of its lines."""
+
+    def explain(call: Call) -> Iterator[None]:
+        yield
+        if isinstance(error := call.error, Exception):
+            frames = traceback.walk_tb(error.__traceback__)
+            line = next((line for frame, line in frames if frame.f_code is forward.__code__), 0)
+            _word_as_interpreter(gm, nodes.get(line), error)
+
+    run = interposed(functools.partial(forward, gm), explain)
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _word_as_interpreter(gm: Any, failed: str | None, error: Exception) -> None:
+    """Have torch's interpreter add its account of the node to the message, as it does without capture."""
+
+    class Failing(Interpreter):  # type: ignore[misc]
+        def run_node(self, node: Any) -> None:
+            if node.name == failed:
+                raise error
+
+    try:
+        Failing(gm).run()
+    except Exception as raised:
+        if raised is not error:  # It turns a KeyError into another kind.
+            raise

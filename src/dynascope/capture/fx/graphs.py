@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import threading
 import weakref
@@ -106,11 +105,10 @@ class Graphs(Observer):
             with session.lock, session.attempt("making a graph steppable"):
                 gm = call["fx_g"]
                 forward = stages.forward_of(gm) if boxed.TORCH_BOXES else boxed.boxed_function(gm)
-                if self._attach(graph, gm, forward) and not boxed.TORCH_BOXES:
-                    call.result = functools.partial(forward, gm)
-                    call.result._boxed_call = True
+                if (stage := self._attach(graph, gm, forward)) and not boxed.TORCH_BOXES:
+                    call.result = boxed.boxed_runner(gm, forward, {n.line: n.name for n in stage.nodes})
 
-    def _attach(self, graph: Graph, gm: Any, forward: Any) -> bool:
+    def _attach(self, graph: Graph, gm: Any, forward: Any) -> Stage | None:
         """Under DDP a graph is compiled in parts, each with a forward and a backward stage."""
         session, direction, running = self.session, _current_direction(), self.session.shared(_Running)
         names = {node.name for node in gm.graph.nodes}
@@ -125,7 +123,7 @@ class Graphs(Observer):
             session.save()
         if stage:
             running.add(stage.file)
-        return stage is not None
+        return stage
 
     def _write_again(self, graph: Graph, gm: Any, direction: str, stage: Stage | None) -> Stage:
         file = stage.file if stage else ""
