@@ -235,8 +235,7 @@ class Namer {
 
     void reserve_names() {
         const Code& code = folding_.job.root;
-        for (std::size_t index = 0; index < code.variables.size(); ++index) {
-            const Variable& variable = code.variables[index];
+        for (const Variable& variable : code.variables) {
             if (variable.cell || variable.free || folding_.dynamos_locals.contains(variable.name))
                 taken_.insert(variable.name);
         }

@@ -16,7 +16,7 @@ class Respeller {
             const bool has_places =
                 assigns || statement->kind == StmtKind::Delete || statement->kind == StmtKind::Augmented;
             for (std::size_t index = 0; index < statement->items.size(); ++index) {
-                const bool is_place = has_places && !(assigns && index == 0);
+                const bool is_place = has_places && (!assigns || index > 0);
                 is_place ? spell_place(statement->items[index]) : spell(statement->items[index]);
             }
         });

@@ -7,18 +7,16 @@ namespace {
 
 void unpack(Folding& folding, const Definition& definition, std::size_t count) {
     const std::string_view sequence = definition.statement->items[1]->text;
-    std::unordered_set<Expr*> reads;
-    std::size_t mentions = 0;
+    std::vector<Expr*> reads;  // One that is in several places is listed for each.
     for_each_statement(folding.body(), [&](Stmt* statement) {
         for_each_expr(statement, [&](Expr* expr) {
             const bool is_read = expr->kind == ExprKind::Subscript && is_named(expr->items[0], sequence) &&
                                  is_inert(folding, expr) &&
                                  static_cast<std::uint64_t>(expr->items[1]->constant->integer) < count;
-            if (is_read) reads.insert(expr);
-            mentions += is_read ? 1 : 0;
+            if (is_read) reads.push_back(expr);
         });
     });
-    if (mentions != definition.uses.size()) return;
+    if (reads.size() != definition.uses.size()) return;
 
     const Exprs names = folding.job.arena.array<Expr*>(count);
     for (std::size_t index = 0; index < count; ++index) {
@@ -30,7 +28,9 @@ void unpack(Folding& folding, const Definition& definition, std::size_t count) {
         for (Temporary& site : sites) site.item = static_cast<std::int32_t>(index);
         folding.sites[name] = std::move(sites);
     }
-    for (Expr* read : reads) *read = *names[static_cast<std::size_t>(read->items[1]->constant->integer)];
+    for (Expr* read : reads) {
+        if (!is_variable(read)) *read = *names[static_cast<std::size_t>(read->items[1]->constant->integer)];
+    }
     definition.statement->items[1] = folding.build.adopt(ExprKind::Tuple, names);
 }
 

@@ -73,6 +73,14 @@ def test_the_toy_example_takes_four_and_names_its_lines(first_frame):
     ]
 
 
+def test_a_frame_that_was_compiled_earlier_still_names_its_results(tmp_path):
+    torch.compiler.reset()
+    torch.compile(toy_example, backend="aot_eager")(ONES, ONES + 1)
+    with dynascope.prepare_debug(tmp_path):
+        pass
+    assert "    lt, x = __compiled_fn_" in (tmp_path / "__transformed_code_0_for_toy_example.py").read_text()
+
+
 class Shadowing(nn.Module):
     """`self.bias` is not its parameter of that name."""
 

@@ -14,7 +14,7 @@ from dynascope.capture.closing import some
 from dynascope.capture.dynamo.frames import backend_name
 from dynascope.capture.dynamo.naming import frame_label
 from dynascope.capture.dynamo.transformed import record_frame
-from dynascope.capture.fx.graphs import graph_module_behind
+from dynascope.capture.fx.graphs import captured_module_behind, graph_module_behind
 from dynascope.capture.fx.stages import write_stage
 from dynascope.capture.guards.reading import read_guards
 from dynascope.capture.observer import Frame, Observer, TraceRecord
@@ -105,8 +105,7 @@ def _record_graphs(session: Session, compilation: Compilation, entry: Any, scope
         graph = session.emit(events.GraphCaptured(short, compilation.id, backend_called))
         gm = graph_module_behind(scope.get(name))
         if gm is None:
-            # AOTAutograd's wrapper borrows this method from the captured graph, which keeps that alive.
-            gm = graph_module_behind(getattr(scope.get(name), "zero_grad", None))
+            gm = captured_module_behind(scope.get(name))
             lost = (
                 "its stages are gone"
                 if gm is None

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from dynascope import _core
 from dynascope.capture.dynamo.attributes import is_never_registered, member_step, runs_setters, store_form
 from dynascope.capture.dynamo.live_paths import Path, follow
 from dynascope.capture.dynamo.spellings import Spellings
+from dynascope.capture.fx.graphs import captured_module_behind
 from dynascope.text.names import GRAPH_PREFIX
 from dynascope.torch_internals import hooks
 
@@ -35,14 +36,16 @@ def current_tracing(original: CodeType) -> Tracing:
     """For a bytecode hook, which is not given these. Its caller has them."""
     frame = hooks.HOOKS_CALLER.above(sys._getframe())
     variables = frame.f_locals if frame else {}
-    output = getattr(variables.get("tracer_output"), "output_graph", None) or variables.get("output")
+    output: Any = getattr(variables.get("tracer_output"), "output_graph", None) or variables.get("output")
     if variables.get("code") is not original or not hasattr(output, "local_scope"):
         return Tracing()
-    returns = output.graph.find_nodes(op="output")
+    return Tracing(output.local_scope, output.global_scope, _returned(output.graph))
+
+
+def _returned(graph: Graph) -> list[Any] | None:
+    returns = graph.find_nodes(op="output")
     results = returns[0].args[0] if len(returns) == 1 else None
-    return Tracing(
-        output.local_scope, output.global_scope, list(results) if isinstance(results, (tuple, list)) else None
-    )
+    return list(results) if isinstance(results, (tuple, list)) else None
 
 
 def gather_facts(
@@ -65,8 +68,12 @@ def gather_facts(
         id(path.value) in tables for path in paths if not path.text.startswith(_NOT_CONTAINERS)
     )
     graphs = [path.text for path in paths if path.kind == "global" and path.text.startswith(GRAPH_PREFIX)]
-    if len(graphs) == 1 and tracing.results is not None:
-        facts.results = {graphs[0]: [_result_name(node, code) for node in tracing.results]}
+    for graph in graphs:
+        results = tracing.results if len(graphs) == 1 else None
+        if results is None and (module := captured_module_behind(scope.get(graph))) is not None:
+            results = _returned(module.graph)  # The frame was compiled earlier.
+        if results is not None:
+            facts.results = {**facts.results, graph: [_result_name(node, code) for node in results]}
     return facts, spellings.values
 
 

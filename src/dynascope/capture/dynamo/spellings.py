@@ -84,7 +84,7 @@ class Spellings:
     def _constant(self, value: Any) -> str | None:
         kind = type(value)
         if kind in _TORCH_CONSTANTS:
-            name = str(value).removeprefix("torch.")
+            name: Any = str(value).removeprefix("torch.")
             return _then(self._module(torch), f".{name}") if vars(torch).get(name) is value else None
         if kind is torch.device:
             return _then(self._module(torch), f'.device("{value}")')

@@ -157,5 +157,12 @@ def graph_module_behind(compiled: Any) -> Any:
     return target if isinstance(target, GraphModule) else None
 
 
+def captured_module_behind(compiled: Any) -> Any:
+    """That, or else the graph module that it was compiled from, if that is still alive."""
+    module = graph_module_behind(compiled)
+    # AOTAutograd's wrapper borrows this method from the captured graph, which keeps that alive.
+    return graph_module_behind(getattr(compiled, "zero_grad", None)) if module is None else module
+
+
 def torch_backend(name: str) -> Any:
     return lookup_backend(name)
