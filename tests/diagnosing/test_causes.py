@@ -74,7 +74,8 @@ def test_break(answer, marker):
 def test_recompile(answer, marker):
     found = at(answer, "recompiles", marker)
     assert (found["kind"], found["subject"], found["old"], found["new"]) == RECOMPILES[marker]
-    assert found["remedy"]
+    assert found["explanation"] not in ("", "cause not known")
+    assert not (found["normal"] and found["remedy"])
     assert found["guard"]
     assert found["seconds"] > 0
     assert found["other_changes"] == []

@@ -1,66 +1,402 @@
-"""What to do about a recompile."""
+"""Why a recompile happened and what to do about it, as far as the evidence goes."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from dynascope.recording.model import UNKNOWN_VALUE, GuardFailure
+from dynascope.analysis.uses import uses
+from dynascope.parsers.sizes import changed_numbers, guard_origin
+from dynascope.recording.model import GuardFailure
 from dynascope.text.changes import describe_change
 from dynascope.text.literals import blanked
 
-_SETTINGS = {
-    "grad_mode": "expected once if you both train and evaluate; else call it under one grad mode",
-    "inference_mode": "use either torch.no_grad() or torch.inference_mode() throughout, not both",
-    "autocast": "call it always inside or always outside torch.autocast, with one dtype",
+FIXES = {
+    "dynamic_sources": "before the first call, set {}",
+    "mark_dynamic": "call torch._dynamo.mark_dynamic({}) before the first call, or set {}",
+    "module_integers": "before the first call, set {}",
+    "duck_sizing": "before the first call, set {}",
+    "recompile_limit": "before the first call, set {}; each case is still compiled once",
+    "shape_for_len": "write {0}.shape[0] in place of len({0})",
+    "drop_int": "remove the int() around the size",
+    "loop_outside": "move that loop out of the compiled function, and compile its body",
+    "index_outside": "do the indexing with {} outside the compiled function, and pass in the item",
+    "append_outside": "return the item, and append it to {} outside the compiled function",
+    "number_as_tensor": "make {} a tensor wherever it is set, as in torch.tensor({})",
+    "tensor_learning_rate": "give the optimizer its learning rate as a tensor, lr=torch.tensor({})",
+    "fixed_momentum": "pass cycle_momentum=False to the scheduler",
+    "contiguous": "pass {}.contiguous()",
+    "one_dtype": "pass {}.to({})",
+    "one_number_type": "pass float({})",
+    "one_grad_context": "use torch.no_grad() in place of torch.inference_mode()",
+    "setting_first": "choose {} once, before the first compiled call",
+    "attribute_first": "set {} before the first call, as in __init__",
+    "create_once": "create {} once, and use that for every call",
+    "one_backend": "call torch.compile on this function once, and keep what it returns",
+    "remove_break": "remove the graph break that hands this value on",
 }
-_RECOMPILES = {
-    "shape_condition": "keep sizes on one side of this condition, or do not branch on the size",
-    "dimensions": "give the tensor the same number of dimensions on every call",
-    "stride": "call .contiguous() on the tensor before passing it",
-    "dtype": "convert the tensor to one dtype before the call",
-    "device": "move the tensor to one device before the call",
-    "requires_grad": "make requires_grad the same on every call, for instance with .detach()",
-    "dispatch_keys": "create and use the tensor under the same mode (inference_mode, autocast) on every call",
-    "length": "pad it to one length, or pass its items as one stacked tensor",
-    "type": "pass the same type on every call",
-    "identity": "create the object once and reuse it",
-    "wrapper": "functions under one wrapper share its cache: compile the inner one, or raise recompile_limit",
-    "keys": "give it the same keys on every call",
-    "attribute": "set the attribute before the first call",
-    "aliasing": "pass distinct tensors on every call (.clone()), or the same ones on every call",
-    "unread": "keep it the same on every call, or read it outside the compiled function and pass it in",
-    "freed": "keep the object alive, or create it once and reuse it",
-    "backend": "call torch.compile on this function once, with one backend and one set of options",
+"""Each has a test in which following it cures a program."""
+
+_SIDE_EFFECTS = {
+    "fixed_momentum": "momentum then stays constant",
+    "one_dtype": "those calls then run in that precision",
+    "setting_first": "all calls then run under one setting",
 }
+_ENOUGH_ENTRIES = 64
+_OPTIMIZER_SETTING = re.compile(r"\.param_groups\[\d+\]\['(\w+)'\]")
+_FLAGS = {"True", "False", "None", "not None", "a tensor"}
+_NUMBER_TYPES = re.compile(r"(int|float)\b")
+_UNKNOWN = "cause not known"
 
 
-def recompile_remedy(failure: GuardFailure) -> str:
-    if failure.kind == "global_state":
-        return _SETTINGS.get(failure.subject, "choose this setting once, before the first compiled call")
-    if failure.kind == "shape_condition" and re.match(r"2 <= |.* != [01]$", failure.old):
-        return "sizes 0 and 1 are compiled apart: pad to 2, or torch._dynamo.decorators.mark_unbacked(t, dim)"
-    if failure.subject.startswith("___stack"):
-        return "remove the graph break before it: its result reaches the next graph as a guarded input"
-    if failure.kind == "shape":
-        sizes = zip(*(text.strip("[]").split(", ") for text in (failure.old, failure.new)), strict=False)
-        dims = [dim for dim, (old, new) in enumerate(sizes) if old not in ("*", new) and new != UNKNOWN_VALUE]
-        tensor = failure.subject if failure.subject.isidentifier() else "tensor"
-        marking = f"torch._dynamo.mark_dynamic({tensor}, {dims[0] if len(dims) == 1 else dims})"
-        return f"{marking} before the first call, or compile with dynamic=True, or pad to one size"
-    if failure.kind != "value":
-        return _RECOMPILES.get(failure.kind, "")
-    if failure.subject.endswith(".training"):
-        return "expected once if you use both train() and eval(); else set the mode before the first call"
-    if not re.fullmatch(
-        r"-?(\d[\d.e+-]*|inf|nan)", failure.old if failure.new == UNKNOWN_VALUE else failure.new
-    ):
-        return "each value gets its own graph: keep to a few, or decide outside the compiled function"
-    if failure.subject.endswith("['lr']"):
-        return "give the optimizer its learning rate as a tensor, lr=torch.tensor(value)"
-    if "." in blanked(failure.subject):
-        return "hold a number that changes in a tensor (a buffer, on a module) and update that in place"
-    return "pass a number that changes as a tensor, torch.tensor(value)"
+@dataclass(frozen=True)
+class Advice:
+    explanation: str
+    fix: str = ""  # A key of `FIXES`.
+    remedy: str = ""
+    settings: tuple[str, ...] = ()  # Lines of Python, if they are the whole fix.
+    normal: bool = False
+    changes_results: bool = False
+
+
+@dataclass
+class Evidence:
+    failure: GuardFailure  # The root cause.
+    related: Sequence[GuardFailure] = ()  # All failures of the recompiles that it caused.
+    config: Mapping[str, str] = field(default_factory=dict)
+    lines: Sequence[str] = ()  # Of the file that the failure's location names.
+    repeats: int = 1  # The most times that it recompiled one frame.
+    hit_limit: bool = False
+    in_optimizer: bool = False  # Whether the frame is one of torch.optim's.
+
+    @cached_property
+    def line(self) -> str:
+        at = self.failure.location
+        return self.lines[at.line - 1].strip() if at and 0 < at.line <= len(self.lines) else ""
+
+    @cached_property
+    def uses(self) -> set[str]:
+        at = self.failure.location
+        return uses(self.lines, at.line, self.failure.subject) if at else set()
 
 
 def describe_failure(failure: GuardFailure) -> str:
     return describe_change(failure.kind, failure.subject, [failure.old, failure.new], failure.guard)
+
+
+def root_cause(failures: Sequence[GuardFailure]) -> GuardFailure:
+    """The first, unless that only needed to be dynamic and another size would have recompiled even so."""
+    first = failures[0]
+    if first.origin not in ("not_yet_dynamic", "condition") and first.made_by != "operator":
+        return first
+    for origin in ("zero_one", "shared_symbol", "pinned", "static"):
+        for failure in failures:
+            if failure.origin == origin and not (origin == "pinned" and failure.made_by == "operator"):
+                return failure
+    return first
+
+
+def advise(evidence: Evidence) -> Advice:
+    advice = _optimizer(evidence) or _number_or_size(evidence) or _other(evidence)
+    if advice.normal and evidence.hit_limit:
+        return _raise_limit(evidence, advice.explanation)
+    return advice
+
+
+def _fix(explanation: str, fix: str, *words: str, settings: Sequence[str] = ()) -> Advice:
+    remedy = FIXES[fix].format(*words, "; ".join(settings))
+    if effect := _SIDE_EFFECTS.get(fix):
+        remedy += f". This changes what the program computes: {effect}"
+    return Advice(explanation, fix, remedy, tuple(settings), changes_results=bool(effect))
+
+
+def _normal(explanation: str) -> Advice:
+    return Advice(explanation, normal=True)
+
+
+def _raise_limit(evidence: Evidence, explanation: str) -> Advice:
+    """For a cause with a bounded number of cases."""
+    limit = evidence.config.get("recompile_limit", "")
+    if limit.isdecimal() and int(limit[:9]) >= _ENOUGH_ENTRIES:
+        return Advice(explanation)
+    line = f"torch._dynamo.config.recompile_limit = {_ENOUGH_ENTRIES}"
+    return _fix(explanation, "recompile_limit", settings=[line])
+
+
+def _optimizer(evidence: Evidence) -> Advice | None:
+    failure = evidence.failure
+    setting = _OPTIMIZER_SETTING.search(failure.subject)
+    if not (setting and changed_numbers(failure)):
+        is_setup = failure.kind in ("keys", "length", "attribute") or {failure.old, failure.new} <= _FLAGS
+        if evidence.in_optimizer and is_setup and evidence.repeats == 1 and not failure.instances_of:
+            return _normal("an optimizer's first steps set up its state")
+        return None
+    if failure.instances_of:
+        why = f"several {failure.instances_of} instances share this code, each with its own {setting[1]}"
+    else:
+        who = f"the scheduler {failure.scheduler}" if failure.scheduler else "a scheduler or your own code"
+        why = f"{who} rewrites the optimizer's {setting[1]}, which the graph holds as a constant"
+    if setting[1] == "lr":
+        return _fix(why, "tensor_learning_rate", "value")
+    if setting[1] in ("betas", "momentum") and re.search("OneCycleLR|CyclicLR", failure.scheduler):
+        return _fix(why, "fixed_momentum")
+    return Advice(why)
+
+
+def _number_or_size(evidence: Evidence) -> Advice | None:
+    failure = evidence.failure
+    origin = failure.origin or guard_origin(failure)
+    if origin == "zero_one":
+        return _normal("torch compiles a size of 0 or 1 apart from all other sizes, even dynamic ones")
+    if origin == "shared_symbol":
+        why = "sizes that happened to be equal in the first call share one symbol (duck sizing)"
+        if evidence.config.get("use_duck_shape") == "False":
+            return Advice(why)
+        return _fix(why, "duck_sizing", settings=["torch.fx.experimental._config.use_duck_shape = False"])
+    if origin == "condition":
+        return _condition(evidence)
+    if not changed_numbers(failure):
+        return None
+    if failure.kind == "value" and failure.subject.startswith("___stack"):
+        return _fix("a number made at a graph break enters the next graph as a constant", "remove_break")
+    if failure.kind == "value" and not re.fullmatch(r"-?\d+", failure.old):
+        return _float(evidence)
+    if origin == "pinned":
+        return _pinned(evidence)
+    return _size(evidence) if failure.kind == "shape" else _integer(evidence)
+
+
+def _condition(evidence: Evidence) -> Advice:
+    failure = evidence.failure
+    if ".stride()" in failure.subject:
+        tensor = failure.subject.partition(".stride()")[0]
+        return _layout(tensor)
+    why = {
+        "python": "this line branches on the size or number",
+        "fake_kernel": "this line of a fake kernel tests the size",
+        "operator": "an operator on this line is traced differently on each side of this condition",
+        "backend": "the backend, not your code, made this condition as it chose its code",
+    }.get(failure.made_by)
+    if why is None:
+        return Advice("the graph was traced under this condition; which line made it is not known")
+    return Advice(f"{why}, so each outcome has its own graph", normal=evidence.repeats <= 2)
+
+
+def _pinned(evidence: Evidence) -> Advice:
+    failure, line = evidence.failure, blanked(evidence.line)
+    what = next(iter(changed_numbers(failure)))
+    if not failure.made_by:
+        return Advice(f"{what} was pinned to a constant as the function was compiled; the line is not known")
+    if failure.made_by == "backend":
+        return Advice(f"the backend pinned {what} to a constant, so making it dynamic does not help")
+    where = {"fake_kernel": "this line of a fake kernel", "operator": "an operator on this line"}
+    why = (
+        f"{where.get(failure.made_by, 'this line')} pins {what} to a constant, so each value is compiled anew"
+    )
+    if failure.made_by == "fake_kernel" and (length := re.search(r"\blen\(([\w.]+)\)", line)):
+        return _fix(why, "shape_for_len", length[1])
+    if failure.made_by == "fake_kernel" and re.search(r"\bint\(", line):
+        return _fix(why, "drop_int")
+    if failure.made_by == "python" and re.match(r"for\b", line):
+        return _fix(f"{why}: the loop is unrolled", "loop_outside")
+    if failure.made_by == "python" and failure.kind == "value" and "index" in evidence.uses:
+        return _fix(_whose(failure) + why, "index_outside", failure.subject)
+    return Advice(why)
+
+
+def _whose(failure: GuardFailure) -> str:
+    """The start of an explanation, if it is known who changed the value."""
+    name = failure.subject.partition(".")[2] or failure.subject
+    if failure.instances_of:
+        return f"different {failure.instances_of} instances share this code, and each has its own {name}; "
+    return f"{name} changes on one object between calls; " if failure.same_object else ""
+
+
+def _size(evidence: Evidence) -> Advice:
+    failure = evidence.failure
+    if failure.origin == "not_yet_dynamic":
+        why = "the size was not yet dynamic: torch first compiles for the size it sees. Now it is dynamic"
+    elif evidence.config.get("dynamic") == "False":
+        why = "dynamic=False is set, so each size is compiled anew"
+    elif ", Parameter, " in failure.guard:
+        why = "torch keeps a parameter's sizes static"
+    elif failure.origin == "static":
+        why = "torch kept this size static, as it does for a module's tensors and those marked static"
+    else:
+        why = "the entry was compiled for that size only"
+    advice = _make_dynamic(evidence, _whose(failure) + why)
+    is_argument = failure.source == f"L['{failure.subject}']" and not failure.subject.startswith("___stack")
+    is_alone = all(other.subject == failure.subject for other in evidence.related if changed_numbers(other))
+    if advice.fix and is_argument and is_alone and failure.origin == "not_yet_dynamic":
+        changed = (name for each in (failure, *evidence.related) for name in changed_numbers(each))
+        dims = sorted({int(dim) for name in changed for dim in re.findall(r"\.shape\[(\d+)\]$", name)})
+        marking = f"{failure.subject}, {dims[0] if len(dims) == 1 else dims}"
+        return _fix(advice.explanation, "mark_dynamic", marking, settings=advice.settings)
+    return advice
+
+
+def _make_dynamic(evidence: Evidence, why: str, fix: str = "dynamic_sources") -> Advice:
+    """Names all that changed together: one size left static would pin those that must equal it."""
+    changed = (
+        failure
+        for failure in (evidence.failure, *evidence.related)
+        if (failure.kind == "shape" or re.fullmatch(r"-?\d+", failure.old))
+        and changed_numbers(failure)
+        and (failure.origin != "pinned" or failure.made_by == "operator")
+    )
+    # torch splits the setting at commas, and drops its spaces.
+    sources = dict.fromkeys(f.source for f in changed if f.source and not re.search(r'[, "\\]', f.source))
+    in_force = evidence.config.get("dynamic_sources", "").replace("\\", "")
+    patterns = [p for p in _patterns(list(sources)) if p.replace("\\", "") not in in_force]
+    if not patterns or evidence.failure.source not in sources:
+        return Advice(why)
+    raw = "r" * any("\\" in pattern for pattern in patterns)
+    return _fix(why, fix, settings=[f'torch.compiler.config.dynamic_sources += {raw}",{",".join(patterns)}"'])
+
+
+def _patterns(sources: list[str]) -> list[str]:
+    """Sources that differ only in their numbers, as layers do, become one regular expression."""
+    alike: dict[str, list[str]] = {}
+    for source in sources:
+        alike.setdefault(re.sub(r"(?<=[\['])\d+(?=\\\]|')", r"\\d+", re.escape(source)), []).append(source)
+    # torch also tries each as a regular expression, in which a name such as ['a-1'] is an error.
+    return [each[0] if len(each) == 1 and "-" not in each[0] else pattern for pattern, each in alike.items()]
+
+
+def _integer(evidence: Evidence) -> Advice:
+    failure, used = evidence.failure, evidence.uses
+    whose = _whose(failure)
+    if failure.origin == "not_yet_dynamic":
+        why = "the number was not yet dynamic: torch first compiles for the value it sees. Now it is dynamic"
+        return _make_dynamic(evidence, whose + why)
+    if "index" in used:
+        return _fix(
+            f"{whose}it is used as an index, so each value has its own graph",
+            "index_outside",
+            failure.subject,
+        )
+    if "loop" in used:
+        return _fix(f"{whose}a loop is unrolled that many times", "loop_outside")
+    is_held = "." in blanked(failure.subject) or failure.source.startswith("G[")
+    if evidence.config.get("dynamic") == "False":
+        why, is_held = "dynamic=False is set, so each value is compiled anew", False
+    elif is_held and failure.origin == "static":
+        why = "torch takes an integer on a module or in a global for a constant"
+    else:
+        why = "the entry was compiled for that value only"
+    if failure.instances_of and used != {"arithmetic"}:
+        return _normal(f"{whose}each value is compiled once")
+    advice = _make_dynamic(evidence, whose + why)
+    is_off = evidence.config.get("allow_unspec_int_on_nn_module") == "False"
+    if (
+        advice.fix
+        and is_held
+        and is_off
+        and failure.origin == "static"
+        and failure.subject.startswith("self.")
+    ):
+        broader = "torch._dynamo.config.allow_unspec_int_on_nn_module = True"
+        remedy = f"{advice.remedy} (or, for all modules and with one recompile left, {broader})"
+        return replace(advice, fix="module_integers", remedy=remedy)
+    return advice
+
+
+def _float(evidence: Evidence) -> Advice:
+    failure = evidence.failure
+    if failure.origin == "not_yet_dynamic":
+        why = f"{_whose(failure)}torch first compiles for the float it sees. Now it is dynamic"
+    else:
+        why = f"{_whose(failure)}the graph holds this float as a constant"
+    if evidence.uses == {"arithmetic"}:
+        return _fix(why, "number_as_tensor", failure.subject, failure.old)
+    is_over = failure.origin == "not_yet_dynamic" and evidence.repeats == 1
+    return Advice(why, normal=bool(failure.instances_of) or is_over)
+
+
+def _layout(tensor: str) -> Advice:
+    why = "the tensor has another layout in memory, and a graph is compiled for one"
+    return Advice(why) if tensor.startswith("___stack") else _fix(why, "contiguous", tensor)
+
+
+def _global_setting(evidence: Evidence) -> Advice:
+    name = evidence.failure.subject
+    changed = {failure.subject for failure in (evidence.failure, *evidence.related)}
+    if "inference_mode" in changed and "grad_mode" not in changed:
+        return _fix(
+            "torch.no_grad() and torch.inference_mode() each need their own graph", "one_grad_context"
+        )
+    if name in ("grad_mode", "inference_mode"):
+        return _normal("calls with and without gradients each need their own graph")
+    if name == "autocast":
+        return _normal("calls under different autocast settings each need their own graph")
+    if name in ("torch_function", "torch_function_modes"):
+        return Advice("a graph is traced under the torch function modes that are active")
+    return _fix("a graph is compiled for one value of this setting", "setting_first", name)
+
+
+def _other(evidence: Evidence) -> Advice:
+    failure = evidence.failure
+    kind, subject, whose = failure.kind, failure.subject, _whose(failure)
+    is_own = not subject.startswith("___stack")  # Whether the user's code can name it.
+    match kind:
+        case "global_state":
+            return _global_setting(evidence)
+        case "requires_grad":
+            return _normal("a tensor that needs a gradient and one that does not each need their own graph")
+        case "device":
+            return _normal("each device needs its own graph")
+        case "wrapper":
+            return _normal("different functions under one wrapper share its cache, and each is compiled once")
+        case "stride":
+            return _layout(subject)
+        case "dtype" if (
+            subject.isidentifier() and is_own and all("float" in t for t in (failure.old, failure.new))
+        ):
+            return _fix("each dtype needs its own graph", "one_dtype", subject, failure.old)
+        case "dtype" | "dimensions":
+            what = "dtype" if kind == "dtype" else "number of dimensions"
+            return Advice(f"{whose}each {what} needs its own graph", normal=bool(failure.instances_of))
+        case "dispatch_keys":
+            return Advice(
+                "the tensor was made or is used under another mode, such as inference_mode or autocast"
+            )
+        case "aliasing":
+            return Advice("a graph is traced for which of its inputs are one object")
+        case "backend":
+            return _fix("an entry serves only the backend and options that made it", "one_backend")
+        case "freed":
+            return _fix("the entry was tied to an object that no longer exists", "create_once", subject)
+        case "identity" | "type" if (
+            failure.new.startswith("another ") and not failure.instances_of and is_own
+        ):
+            what = f"the class of {subject}" if kind == "type" else subject
+            return _fix("the entry is tied to that very object, and this is a new one", "create_once", what)
+        case "type" if (
+            is_own
+            and all(map(_NUMBER_TYPES.match, (failure.old, failure.new)))
+            and evidence.uses == {"arithmetic"}
+        ):
+            return _fix("an int and a float each need their own graph", "one_number_type", subject)
+        case "attribute" if failure.old == "absent" and failure.same_object and "mark_dynamic" not in subject:
+            return _fix("the attribute did not exist when the entry was compiled", "attribute_first", subject)
+        case "length" if evidence.uses == {"append"} and not failure.instances_of:
+            return _fix(
+                "the function appends to this list, and is traced for its length", "append_outside", subject
+            )
+        case "length" if evidence.uses == {"loop"} and not failure.instances_of:
+            return _fix("the loop over it is unrolled, so each length has its own graph", "loop_outside")
+        case "length" | "keys" if subject in ("args", "kwargs") and evidence.repeats == 1:
+            return _normal("calls that pass different sets of arguments each need their own graph")
+        case "value" if subject.endswith(".training"):
+            return _normal("train() and eval() each need their own graph")
+        case "value" if {failure.old, failure.new} <= _FLAGS:
+            return _normal(f"{whose}the code is traced once for each of the two cases")
+        case "value" | "identity" | "type" | "length" | "keys" | "attribute":
+            noun = {"identity": "object", "keys": "set of keys", "attribute": "set of attributes"}.get(
+                kind, kind
+            )
+            why = f"{whose}the code is traced for one {noun}, so each has its own graph"
+            return Advice(why, normal=bool(failure.instances_of))
+    return Advice(_UNKNOWN)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
-from dynascope.analysis.recompile_advice import describe_failure, recompile_remedy
+from dynascope.analysis.recompile_advice import Evidence, advise, describe_failure, root_cause
 from dynascope.recording.model import GuardFailure, Recompile
 from dynascope.text.changes import describe_change
 
@@ -43,7 +43,13 @@ class RecompileGroup:
     seconds: float
     hit_limit: bool
     limits: list[str]  # For each function that hit one: "name: recompile_limit = 8".
+    origin: str  # As in `GuardFailure`.
+    explanation: str
+    normal: bool  # Whether it is to be expected, and needs no fix.
+    fix: str  # Names the remedy; both are empty if there is none.
     remedy: str
+    settings: list[str]  # Lines of Python, if they are the whole fix.
+    changes_results: bool
     compilations: list[str]
     ranks: list[str]
 
@@ -55,17 +61,17 @@ class _Member(NamedTuple):
 
 
 def group_recompiles(parts: Sequence[Part]) -> list[RecompileGroup]:
-    """Those that hit the limit first, then the costliest."""
+    """Those that hit the limit first, then the costliest; normal ones last."""
     members: dict[object, list[_Member]] = {}
     for part in parts:
         for recompile, root in _roots(part.recording.recompiles):
             members.setdefault(_key(part, root), []).append(_Member(part, recompile, root is not recompile))
     groups = [_group(each) for each in members.values()]
-    return sorted(groups, key=lambda group: (not group.hit_limit, -group.seconds))
+    return sorted(groups, key=lambda group: (group.normal, not group.hit_limit, -group.seconds))
 
 
 def _cause(recompile: Recompile) -> GuardFailure:
-    return recompile.failures[0] if recompile.failures else _UNKNOWN
+    return root_cause(recompile.failures) if recompile.failures else _UNKNOWN
 
 
 def _key(part: Part, recompile: Recompile) -> object:
@@ -73,8 +79,13 @@ def _key(part: Part, recompile: Recompile) -> object:
     if failure.kind == "global_state":
         return failure.subject
     function = part.origin(recompile.function)
+    where = (part.places.key(function.location), function.name)
+    if failure.origin in ("zero_one", "shared_symbol"):
+        return (*where, failure.origin)
+    if failure.made_by and failure.origin in ("pinned", "condition"):
+        return (*where, failure.origin, part.places.key(failure.location))
     condition = failure.old if failure.kind == "shape_condition" else ""
-    return (part.places.key(function.location), function.name, failure.kind, failure.subject, condition)
+    return (*where, failure.kind, failure.subject, condition)
 
 
 def _roots(recompiles: list[Recompile]) -> Iterator[tuple[Recompile, Recompile]]:
@@ -90,7 +101,9 @@ def _roots(recompiles: list[Recompile]) -> Iterator[tuple[Recompile, Recompile]]
             cause = _cause(recompile)
             repeated = (leader for leader in leaders[-_REMEMBERED:] if _repeats(cause, leader))
             derived = (leader for leader in fresh[-_REMEMBERED:] if _derives(cause, leader))
-            root = next(chain(repeated, derived), recompile) if call else recompile
+            # A line that pins a size would recompile its frame whatever became of the frames before.
+            is_own = cause.origin == "pinned" and cause.made_by in ("python", "fake_kernel")
+            root = next(chain(repeated, derived), recompile) if call and not is_own else recompile
             if root is recompile:
                 leaders.append(root)
             fresh.append(root)
@@ -137,6 +150,7 @@ def _group(members: list[_Member]) -> RecompileGroup:
     limits = [f"{_name(m)}: {m.recompile.limit}" for m in members if m.recompile.hit_limit]
     created = failure.location if failure.location and not part.in_torch(failure.location) else None
     location = created or first.caller or failure.location or part.function(first.function).location
+    advice = advise(_evidence(own, bool(limits)))
     return RecompileGroup(
         kind=failure.kind,
         cause=describe_change(failure.kind, failure.subject, values, failure.guard),
@@ -148,15 +162,36 @@ def _group(members: list[_Member]) -> RecompileGroup:
         entry=failure.entry,
         place=part.places.maybe(location),
         caller=part.places.maybe(first.caller),
-        other_changes=[describe_failure(other) for other in first.failures[1:]],
+        other_changes=[describe_failure(other) for other in first.failures if other is not failure],
         functions=list(dict.fromkeys(map(_name, own))),
         count=max(counts.values()),
         seconds=max(seconds.values()),
         hit_limit=bool(limits),
         limits=list(dict.fromkeys(limits)),
-        remedy=recompile_remedy(failure),
+        origin=failure.origin,
+        explanation=advice.explanation,
+        normal=advice.normal,
+        fix=advice.fix,
+        remedy=advice.remedy,
+        settings=list(advice.settings),
+        changes_results=advice.changes_results,
         compilations=[member.recompile.compilation for member in own],
         ranks=[label for label in counts if label],
+    )
+
+
+def _evidence(members: list[_Member], hit_limit: bool) -> Evidence:
+    part, first, _ = members[0]
+    failure, compilation = _cause(first), part.compilations.get(first.compilation)
+    start = part.function(first.function).location
+    return Evidence(
+        failure,
+        related=[each for member in members for each in member.recompile.failures],
+        config=compilation.config if compilation else {},
+        lines=part.dump.source_lines(failure.location.file) if failure.location else [],
+        repeats=max(Counter(member.recompile.function for member in members).values()),
+        hit_limit=hit_limit,
+        in_optimizer=bool(start and part.places.name(start.file).startswith("torch/optim/")),
     )
 
 

@@ -230,6 +230,10 @@ class _Items:
             where += f", called from {group.caller}"
         self._add(item, "guard", f"{clip(short_guard(group.guard), self._width)} ({where})", scale=2)
         self._add(item, "also", listed(group.other_changes, self._most, "; "), scale=2)
+        if group.normal:
+            self._add(item, "normal", f"{group.explanation}; no fix is needed", scale=3)
+        else:
+            self._add(item, "why", group.explanation, scale=3)
         self._fix(item, group.remedy)
         return item
 
@@ -295,7 +299,7 @@ class _Items:
 
     def _fix(self, item: _Item, remedy: str) -> None:
         if self._everything or remedy not in self._remedies:
-            self._add(item, "fix", remedy, scale=2)
+            self._add(item, "fix", remedy, scale=8)
         self._remedies.add(remedy)
 
     def _path(self, path: list[Place]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dynascope.builder import events, frames, full_code, fusion, graphs, kernels, outcomes, run
+from dynascope.builder import events, frames, full_code, fusion, graphs, kernels, outcomes, run, sizes
 from dynascope.builder.draft import Draft
 from dynascope.recording import Writer
 
@@ -34,6 +34,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.EntryMade: frames.add_entry,
     events.SettingsSeen: frames.set_settings,
     events.ConfigSeen: frames.set_config,
+    events.SymbolsSeen: sizes.set_symbols,
     events.GuardsBuilt: frames.set_guards,
     events.MetricsLogged: frames.add_seconds,
     events.CompilationEnded: frames.end_compilation,

@@ -16,6 +16,7 @@ from dynascope.recording.model import (
     CallBenchmark,
     Compilation,
     CompilerError,
+    Condition,
     Fault,
     File,
     Finding,
@@ -33,6 +34,7 @@ from dynascope.recording.model import (
     SkippedFrame,
     Span,
     Stage,
+    Symbol,
 )
 
 T = TypeVar("T")
@@ -198,6 +200,15 @@ class ConfigSeen(Event[None]):
 
     compilation: str
     config: dict[str, str]
+
+
+@dataclass
+class SymbolsSeen(Event[None]):
+    """Comes once the compilation has its code, if it makes any. Each symbol is given its own conditions."""
+
+    compilation: str
+    symbols: list[Symbol]
+    conditions: list[Condition]
 
 
 @dataclass

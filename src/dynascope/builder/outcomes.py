@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dynascope.builder import events
+from dynascope.builder import events, sizes
 from dynascope.builder.draft import Draft
 
 
@@ -29,6 +29,9 @@ def add_skip(draft: Draft, event: events.FrameSkipped) -> None:
 
 
 def add_recompile(draft: Draft, event: events.Recompiled) -> None:
+    for failure in event.recompile.failures:
+        entry = draft.compilations.get(failure.entry)
+        sizes.trace_to_entry(failure, entry.symbols if entry else [])
     draft.recording.recompiles.append(event.recompile)
 
 

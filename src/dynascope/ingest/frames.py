@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from dynascope.builder import events
-from dynascope.ingest import calls, graphs, kept, outcomes, recompiles
+from dynascope.ingest import calls, graphs, kept, outcomes, recompiles, symbols
 from dynascope.ingest.process import Compile, Depth, Process, handles, line_number
 from dynascope.ingest.records import Record
 from dynascope.parsers import config
@@ -174,6 +174,7 @@ def close(process: Process, compile: Compile, metrics: dict[str, Any], configs: 
                 process.emit(events.GuardsBuilt(compile.id, found))
         broken = process.state(_Functions).broken.setdefault(calls.code_of(compile.start), [])
         broken[:] = [*broken[-63:], compile] if compile.breaks else broken
+    symbols.report(process, compile)
     graphs.report(process, compile, metrics)
     process.emit(events.CompilationEnded(compile.id))
     compile.is_open = process.has_open_recompile = False

@@ -44,6 +44,7 @@ class Compile:
     breaks: list[GraphBreak] = field(default_factory=list)
     latest: dict[str, Record] = field(default_factory=dict)  # Of the kinds that come once, by role.
     inputs: list[Record] = field(default_factory=list)  # For a recompile: those that describe its call.
+    symbols: list[Record] = field(default_factory=list)  # Those on symbolic sizes.
     stages: list[Record] = field(default_factory=list)
     others: list[Record] = field(default_factory=list)  # To be kept as files.
     graph: str = ""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dynascope.builder import events
-from dynascope.ingest import calls, kept
+from dynascope.ingest import calls, kept, symbols
 from dynascope.ingest.outcomes import AT_LIMIT
 from dynascope.ingest.process import Compile, Process, handles
 from dynascope.ingest.records import Record
@@ -16,6 +16,7 @@ from dynascope.parsers.guard_tree import place_in, read_guards
 from dynascope.parsers.guards import split_comment
 from dynascope.parsers.printed_graph import first_use
 from dynascope.parsers.recompile_reasons import Call, bare, explain, split_reasons, tensor_facts
+from dynascope.parsers.sizes import distance
 from dynascope.parsers.tracebacks import read_frames
 from dynascope.recording.model import Guard, GuardFailure, Location, Recompile
 from dynascope.text.spelling import spell
@@ -39,6 +40,8 @@ class _Entries(dict[str, dict[str, _Entry]]):
 def _note_input(process: Process, record: Record) -> None:
     if process.has_open_recompile:
         process.compile_of(record).inputs.append(record)
+    if record.kind == "create_symbol":
+        symbols.remember(process, record)
     kept.keep(process, record)
 
 
@@ -134,13 +137,20 @@ def _failures(
         if entry and entry.guards is None:
             entry.guards = read_guards(entry.record.payload, process.sources.quote_shortened)
         guards = entry.guards or [] if entry else []
-        distance = len({g.subject for g in guards if g.code not in call.codes}) if call.guards else 0
+        failures = explain(reason, guards, call)
+        unlike = len({g.subject for g in guards if g.code not in call.codes}) if call.guards else 0
         age = newest.index(torch_id) if torch_id in entries else position
-        candidates.append(((entry is None, distance, age), entry.id if entry else torch_id, reason, guards))
+        candidates.append(
+            (
+                (entry is None, distance(failures), unlike, age),
+                entry.id if entry else torch_id,
+                reason,
+                failures,
+            )
+        )
     if not candidates:
         return []
-    _, entry_id, reason, guards = min(candidates, key=lambda candidate: candidate[0])
-    failures = explain(reason, guards, call)
+    _, entry_id, reason, failures = min(candidates, key=lambda candidate: candidate[0])
     frames = [process.sources.quote(*frame) for frame in read_frames(reason)]
     own = [at for at in frames if not process.sources.is_machinery(at.file)]
     said = (

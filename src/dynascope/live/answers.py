@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dynascope.analysis.recompile_advice import describe_failure, recompile_remedy
+from dynascope.analysis.recompile_advice import Advice, describe_failure
 from dynascope.recording.model import GuardFailure
 from dynascope.text.changes import short_guard
 from dynascope.text.terminal import SOURCE_WIDTH, Line, clip, inert, listed, plain
@@ -42,6 +42,7 @@ class Answer:
     entries: list[Entry]  # In the order that torch tries them.
     verdict: str
     notes: list[str]
+    _advice: tuple[str, Advice] | None = None  # With the id of the entry that the call was meant for.
 
     def __repr__(self) -> str:
         return plain(self._lines())
@@ -62,7 +63,6 @@ class Answer:
 
     def _lines(self) -> list[Line]:
         lines: list[Line] = [[(f"{self.function}: {self.verdict}", "bold")]]
-        remedies = set()
         for entry in self.entries:
             if not entry.failures:
                 said = "accepts it" if self.taken in (None, entry.id) else "would accept it too"
@@ -81,9 +81,10 @@ class Answer:
             lines += [["      ", f"also: {describe_failure(other)}"] for other in others[:_SHOWN]]
             if len(others) > _SHOWN:
                 lines.append(["      ", f"and {len(others) - _SHOWN} more"])
-            if self.taken is None and (remedy := recompile_remedy(first)) and remedy not in remedies:
-                remedies.add(remedy)
-                lines.append(["      ", f"fix: {remedy}"])
+            if self._advice and self._advice[0] == entry.id:
+                advice = self._advice[1]
+                lines.append(["      ", f"{'normal' if advice.normal else 'why'}: {advice.explanation}"])
+                lines += [["      ", f"fix: {advice.remedy}"]] if advice.remedy else []
         return [*lines, *(["  ", note] for note in self.notes)]
 
 
@@ -95,15 +96,17 @@ def why(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Answer:
     the like could give is not read, and the answer says so.
     """
     require_torch("dynascope.why")
-    from dynascope.live import targets
+    from dynascope.live import evidence, targets
 
     target = targets.resolve(fn)
     scope = target.scope(args, kwargs)
     cached = target.entries
-    outcomes = ((str(entry.compile_id), target.check(entry, scope)) for entry in cached)
-    entries = [Entry(id, outcome.failures, outcome.unread) for id, outcome in outcomes]
+    outcomes = [target.check(entry, scope) for entry in cached]
+    entries = [
+        Entry(str(raw.compile_id), o.failures, o.unread) for raw, o in zip(cached, outcomes, strict=True)
+    ]
     accepting = [(entry, raw) for entry, raw in zip(entries, cached, strict=True) if not entry.failures]
-    taken, notes = None, list(target.caveats)
+    taken, advice, notes = None, None, list(target.caveats)
     if targets.is_forced_eager():
         verdict = _MISSES["eager"]
     elif accepting:
@@ -117,6 +120,7 @@ def why(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Answer:
             )
     elif entries:
         verdict = f"no cache entry fits; {_MISSES[targets.on_miss(target)]}"
+        advice = evidence.advise_on(target, scope, outcomes)
     else:
         verdict = "there is no cache entry: it has not been compiled yet, or Dynamo skipped it"
-    return Answer(target.name, taken, entries, verdict, notes)
+    return Answer(target.name, taken, entries, verdict, notes, advice)

@@ -15,6 +15,7 @@ from dynascope.capture.logs import DebugLogs
 from dynascope.capture.newer_torch import NewerTorch
 from dynascope.capture.observer import Observer
 from dynascope.capture.page import Page
+from dynascope.capture.symbols import Symbols
 from dynascope.capture.timeline import Timeline
 from dynascope.capture.trace import Trace
 from dynascope.numerics.observer import Numerics
@@ -32,6 +33,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Precompiled,
     Breaks,
     Recompiles,
+    Symbols,
     FirstCalls,
     Numerics,
     Pauses,

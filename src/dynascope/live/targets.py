@@ -44,6 +44,12 @@ class Target:
         return sorted(visible, key=lambda entry: entry.isolate_recompiles_id != region)
 
     @property
+    def dynamic(self) -> bool | None:
+        """What torch.compile was given."""
+        dynamic = optional(_closure(self.wrapper).get("self"), "_dynamic") if self.wrapper else None
+        return dynamic if type(dynamic) is bool else None
+
+    @property
     def name(self) -> str:
         wrapped = getattr(self.function, "__wrapped__", None)
         if is_exactly(wrapped, types.MethodType) and _is_module_call(optional(wrapped, "__func__")):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dynascope.parsers.guards import TENSOR, kept_settings, split_comment, without_addresses
+from dynascope.parsers.sizes import guard_origin
 from dynascope.recording.model import UNKNOWN_VALUE, Guard, GuardFailure
 from dynascope.text.spelling import spell
 
@@ -91,8 +92,11 @@ def explain(reason: str, old: Sequence[Guard], call: Call) -> list[GuardFailure]
     named = list(_named(code, old, call, seen)) if code else []
     taken = {failure.subject for failure in named}
     failures = [*named, *(failure for failure in seen if failure.subject not in taken)][:MOST_FAILURES]
+    sources = {bare(guard.subject): guard.subject for guard in old}
     for failure in failures:
+        failure.source = sources.get(failure.subject, "")
         failure.guard, failure.subject = without_addresses(failure.guard), spell(failure.subject)
+        failure.origin = guard_origin(failure, reason if failure is failures[0] else "")
     return failures
 
 

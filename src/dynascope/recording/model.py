@@ -109,6 +109,27 @@ class TransformedCode:
     bytecode: list[Instruction] = field(default_factory=list, metadata=BULK)
 
 
+@dataclass(slots=True)
+class Condition:
+    """Something that tracing assumed of symbolic sizes."""
+
+    text: str  # As SymPy prints it: Eq(s77, 5).
+    location: Location | None = None
+    made_by: str = ""  # python (a branch, loop or index), operator, fake_kernel or backend.
+
+
+@dataclass(slots=True)
+class Symbol:
+    """A size or number that a compilation took to be dynamic."""
+
+    name: str
+    sources: list[str] = field(default_factory=list)  # Such as x.shape[0]. Equal sizes may share a symbol.
+    value: str = ""  # In the call that was compiled.
+    location: Location | None = None  # Its first use.
+    conditions: list[Condition] = field(default_factory=list)  # Oldest first.
+    pinned: str = ""  # The constant that it became, by the last of `conditions`.
+
+
 @dataclass
 class Compilation:
     """One attempt to compile a frame. With `transformed` set, it became a cache entry."""
@@ -118,6 +139,7 @@ class Compilation:
     transformed: TransformedCode | None = None
     guards: list[Guard] = field(default_factory=list, metadata=BULK)
     guard_count: int = 0
+    symbols: list[Symbol] = field(default_factory=list, metadata=BULK)
     graphs: list[str] = field(default_factory=list)
     resumes: list[str] = field(default_factory=list)  # Ids of the resume functions that it calls.
     seconds: dict[str, float] = field(default_factory=dict)  # Compile time by stage.
@@ -263,6 +285,13 @@ class GuardFailure:
     old: str = ""  # Empty if torch does not keep it.
     new: str = ""
     location: Location | None = None
+    source: str = ""  # torch's own name for `subject`, such as L['x'].
+    # Why a size or number was guarded: not_yet_dynamic, static, pinned, zero_one, shared_symbol or condition.
+    origin: str = ""
+    made_by: str = ""  # As in `Condition`, if `location` is the line that pinned or tested it.
+    instances_of: str = ""  # The class, if the entry was compiled for another of its instances.
+    same_object: bool = False  # Whether it is known to have changed on the object that the entry saw.
+    scheduler: str = ""  # The class of the scheduler, for an optimizer's setting.
 
 
 @dataclass

@@ -4,6 +4,7 @@ from dynascope.torch_internals.entries import FrameRead, Hook
 
 _CONVERT = "torch._dynamo.convert_frame"
 _SYMBOLIC = "torch._dynamo.symbolic_convert"
+_SHAPES = "torch.fx.experimental.symbolic_shapes:ShapeEnv"
 _AOT_CACHE = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache"
 _FX_CACHE = "torch._inductor.codecache:FxGraphCache"
 
@@ -34,6 +35,8 @@ CHECK_GUARDS = Hook(
     "torch._dynamo.guards:GuardManagerWrapper.check_verbose",
     "has torch's verdict on a cache entry, since asking again would run the user's properties again",
 )
+CREATE_SYMBOL = Hook(f"{_SHAPES}.create_symbol", "sees a size become symbolic", ("self", "val", "source"))
+ADD_CONDITION = Hook(f"{_SHAPES}._log_guard", "sees a condition on symbolic sizes", ("self", "prefix", "g"))
 RECOMPILE_LIMIT = Hook(f"{_CONVERT}:exceeds_recompile_limit", "sees the limit being hit")
 LOG_BREAK = Hook(
     f"{_SYMBOLIC}:InstructionTranslatorBase.log_graph_break",

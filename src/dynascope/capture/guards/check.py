@@ -17,6 +17,7 @@ import torch
 from dynascope.capture.guards import global_state
 from dynascope.capture.guards.walk import Walk, read_part
 from dynascope.parsers.guards import split_comment, without_addresses
+from dynascope.parsers.sizes import distance
 from dynascope.recording.model import GuardFailure
 from dynascope.text.literals import blanked
 from dynascope.text.secrets import mask
@@ -39,7 +40,7 @@ _ORDER = (
 
 class Outcome(NamedTuple):
     failures: list[GuardFailure]  # The likeliest root cause first. With none, no guard is known to fail.
-    distance: int = 0  # How unlike the call the entry is.
+    distance: tuple[int, int] = (0, 0)  # How unlike the call the entry is: in kind, then in extent.
     unread: tuple[str, ...] = ()  # What was not read, where that leaves open whether the entry fits.
 
 
@@ -58,7 +59,8 @@ def check(
     manager = entry.guard_manager
     if reason := getattr(manager, "invalidation_reason", ""):
         subject = re.sub(r"^Cache line invalidated because | got deallocated$", "", reason)
-        return Outcome([GuardFailure(reason, str(entry.compile_id), "freed", spell(subject))], 1)
+        freed = [GuardFailure(reason, str(entry.compile_id), "freed", spell(subject))]
+        return Outcome(freed, (distance(freed), 1))
     if verdict is None and not (walk := _walk(manager, scope, None)).unread:
         verdict = manager.check_verbose(scope)
     if verdict is None:
@@ -78,8 +80,8 @@ def check(
     failures = _ranked(failures or [_torchs_own(reasons)], code, scope)
     for failure in failures:
         failure.entry, failure.subject = str(entry.compile_id), mask(failure.subject)
-        failure.guard = mask(without_addresses(failure.guard))
-    return Outcome(failures, len(failures) + walk.unreached)
+        failure.guard, failure.source = mask(without_addresses(failure.guard)), mask(failure.source)
+    return Outcome(failures, (distance(failures), len(failures) + walk.unreached))
 
 
 def _walk(manager: Any, scope: Mapping[str, object], reasons: list[str] | None) -> Walk:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
@@ -12,7 +14,7 @@ from torch._dynamo import eval_frame
 
 from dynascope.builder import events
 from dynascope.capture.callers import call_number, call_path
-from dynascope.capture.guards import global_state
+from dynascope.capture.guards import global_state, owners
 from dynascope.capture.guards.check import Outcome, check
 from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.recording.model import Compilation, GuardFailure, Recompile
@@ -31,10 +33,22 @@ class _Memory:
 
     def __init__(self) -> None:
         self.calls = {0: 0}  # Our numbers for calls, which unlike the process's are the same in every run.
+        self.owners: dict[str, owners.Owners] = {}  # By torch's id of the compilation.
 
 
 class _Asking(threading.local):
     verdicts: dict[int, Any] | None = None  # By the id of the guards, while torch looks for its reasons.
+
+
+def _varied(failures: list[GuardFailure]) -> list[GuardFailure]:
+    """A change that shows in every layer must not crowd out the others. Two show its pattern."""
+    seen: Counter[tuple[str, str]] = Counter()
+
+    def is_repeat(failure: GuardFailure) -> bool:
+        seen[key := (failure.kind, re.sub(r"\d+", "", failure.subject))] += 1
+        return seen[key] > 2
+
+    return sorted(failures, key=is_repeat)
 
 
 class Recompiles(Observer):
@@ -44,12 +58,16 @@ class Recompiles(Observer):
         self._memory = self.session.shared(_Memory)
         self._asking = _Asking()
         self.session.around(hooks.RECOMPILE_REASONS, self._follow_reasons)
+        self.session.before(hooks.COMPILE_FRAME, "note a frame's objects", self._note_objects)
         self.session.after(hooks.CHECK_GUARDS, "keep torch's verdict", self._keep_verdict)
         self.session.after(hooks.RECOMPILE_LIMIT, "record a recompile limit", self._note_limit)
 
     def on_trace(self, record: TraceRecord) -> None:
         if record.compilation:
             self.session.emit(events.SettingsSeen(record.compilation.id, global_state.snapshot()))
+
+    def _note_objects(self, call: Call) -> None:
+        self._memory.owners[str(call["compile_id"])] = owners.remember(call["locals"] or {})
 
     def _note_limit(self, call: Call) -> None:
         exceeded, setting = call.result
@@ -91,7 +109,11 @@ class Recompiles(Observer):
                 for entry in newest
             )
             closest, entry = min(held, key=lambda pair: pair[0].distance)
-            recompile.failures = closest.failures[:MAX_FAILURES]
+            recompile.failures = _varied(closest.failures)[:MAX_FAILURES]
+            owners.name_instances(
+                recompile.failures, self._memory.owners.get(str(entry.compile_id), {}), scope
+            )
+            owners.name_scheduler(recompile.failures, entry.guard_manager, scope)
             self._tie_to_recording(recompile.failures, session.compilation_for(entry.compile_id))
 
     def _reject(self, entry: Any, code: CodeType, scope: dict[str, object], verdict: Any) -> Outcome:

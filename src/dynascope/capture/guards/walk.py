@@ -20,6 +20,7 @@ from dynascope.capture.guards.reading import place_in
 from dynascope.capture.guards.static import Unread
 from dynascope.capture.guards.values import describe, type_name
 from dynascope.parsers.guards import split_comment
+from dynascope.parsers.sizes import guard_origin
 from dynascope.recording.model import GuardFailure, Location
 from dynascope.text.literals import blanked
 from dynascope.text.signals import raise_if_signalled
@@ -56,7 +57,9 @@ class Walk:
 
     def _fail(self, part: str, subject: str, change: Change) -> None:
         code, location = read_part(part)
-        self.failures.append(GuardFailure(code, "", change[0], spell(subject), *change[1:], location))
+        failure = GuardFailure(code, "", change[0], spell(subject), *change[1:], location, subject)
+        failure.origin = guard_origin(failure, part)
+        self.failures.append(failure)
 
     def _fail_below(self, manager: Any, guard: str, change: Change) -> None:
         """A failure that belongs to no guard takes its line from the first guard on or under that object."""
@@ -169,6 +172,8 @@ class Walk:
         of_tensor = re.search(r"\.(?:size|stride|storage_offset)\(|\.shape\[", blanked(spelt))
         owner = spelt[: of_tensor.start()] if of_tensor else spelt
         if any(failure.subject == owner for failure in self.failures):
+            return
+        if ".stride()" in spelt and any(f.subject.startswith(f"{owner}.shape[") for f in self.failures):
             return
         constant = re.fullmatch(rf"{re.escape(subject)} == (-?[\d.e+-]+)", code)
         if constant and not of_tensor:

@@ -8,6 +8,7 @@ import { PanesView } from "./panes_view.js";
 import { currentRoute, embedded, go, href, startRouter, stepHistory } from "./router.js";
 import { loadRun } from "./run.js";
 import { searchView } from "./search_view.js";
+import { symbolsView } from "./symbols_view.js";
 import { timelineView } from "./timeline_view.js";
 import { Tree } from "./tree.js";
 import { rankName } from "./util.js";
@@ -17,6 +18,7 @@ const VIEWS = new Map(
     overview,
     function: functionView,
     guards: guardsView,
+    symbols: symbolsView,
     search: searchView,
     timeline: timelineView,
     files: filesView,
@@ -133,6 +135,7 @@ function showViews(run) {
     const current = {
       function: part.functions.get(route.id),
       guards: part.compilations.get(route.entry),
+      symbols: part.compilations.get(route.entry),
       panes: panes?.entry,
     }[view];
     tree.show(part, current, { ...route, view });

@@ -133,7 +133,7 @@ function recompileCard(part, group, where, only) {
     .map((id) => part.compilations.get(id))
     .filter((entry) => entry?.transformed);
   return card(
-    group.hit_limit ? "bad" : "warn",
+    group.hit_limit ? "bad" : group.normal ? "" : "warn",
     group.cause,
     [
       group.hit_limit && "hit the recompile limit, now eager",
@@ -154,6 +154,7 @@ function recompileCard(part, group, where, only) {
       ],
       ["Called at", group.caller && placeLink(part, group.caller, where)],
       ["Limit", group.limits.join("; ")],
+      [group.normal ? "Normal" : "Why", group.explanation],
       ["Fix", prose(group.remedy)],
     ),
   );
