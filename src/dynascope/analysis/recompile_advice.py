@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from dynascope.analysis.uses import uses
-from dynascope.parsers.sizes import changed_numbers, guard_origin
+from dynascope.parsers.sizes import changed_numbers, guard_origin, is_of_size
 from dynascope.recording.model import GuardFailure
 from dynascope.text.changes import describe_change
 from dynascope.text.literals import blanked
@@ -87,15 +87,20 @@ def describe_failure(failure: GuardFailure) -> str:
 
 
 def root_cause(failures: Sequence[GuardFailure]) -> GuardFailure:
-    """The first, unless that only needed to be dynamic and another size would have recompiled even so."""
-    first = failures[0]
-    if first.origin not in ("not_yet_dynamic", "condition") and first.made_by != "operator":
-        return first
-    for origin in ("zero_one", "shared_symbol", "pinned", "static"):
-        for failure in failures:
-            if failure.origin == origin and not (origin == "pinned" and failure.made_by == "operator"):
-                return failure
-    return first
+    """The first, unless that is a size and another change would have recompiled even were it dynamic."""
+
+    def rank(failure: GuardFailure) -> int:
+        if failure.kind in ("other", "unread") or failure.subject.startswith("___stack"):
+            return 4
+        if not is_of_size(failure):
+            return 0
+        if failure.origin == "shared_symbol" or (
+            failure.origin == "pinned" and failure.made_by != "operator"
+        ):
+            return 1
+        return 3 if failure.made_by == "operator" else 2
+
+    return min(failures, key=rank) if is_of_size(failures[0]) else failures[0]
 
 
 def advise(evidence: Evidence) -> Advice:
@@ -149,7 +154,9 @@ def _number_or_size(evidence: Evidence) -> Advice | None:
     failure = evidence.failure
     origin = failure.origin or guard_origin(failure)
     if origin == "zero_one":
-        return _normal("torch compiles a size of 0 or 1 apart from all other sizes, even dynamic ones")
+        return _normal(
+            "torch specializes sizes 0 and 1: a size of 0 or 1 has its own graph, even if it is dynamic"
+        )
     if origin == "shared_symbol":
         why = "sizes that happened to be equal in the first call share one symbol (duck sizing)"
         if evidence.config.get("use_duck_shape") == "False":

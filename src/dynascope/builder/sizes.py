@@ -59,6 +59,8 @@ def _blame(failure: GuardFailure, origin: str, conditions: Sequence[Condition]) 
 
 def trace_to_entry(failure: GuardFailure, symbols: Sequence[Symbol]) -> None:
     """Fills in what the symbols of the entry that rejected the call tell of why it did."""
+    if failure.location is None:  # torch's comment on an equality names no line.
+        failure.location = next((s.location for s in _symbols_of(terms(failure), symbols)), None)
     if failure.origin == "condition":
         given = terms(failure)
         involved = _symbols_of(given, symbols)

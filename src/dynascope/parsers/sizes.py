@@ -62,16 +62,18 @@ def guard_origin(failure: GuardFailure, comment: str = "") -> str:
     return "shared_symbol" if "duck sizing" in comment else "condition"
 
 
+def is_of_size(failure: GuardFailure) -> bool:
+    """Whether only a size or a number changed, which one graph might have allowed."""
+    is_size = failure.kind in ("shape", "shape_condition", "stride") or bool(changed_numbers(failure))
+    return is_size and failure.origin != "zero_one"
+
+
 def distance(failures: Iterable[GuardFailure]) -> int:
     """How unlike a call an entry is. Another size is the same kind of call; another flag or type is not.
 
     One change that shows in every layer counts once.
     """
-    weights: dict[tuple[str, str], int] = {}
-    for failure in failures:
-        is_size = failure.kind in ("shape", "shape_condition", "stride") or changed_numbers(failure)
-        weight = 1 if is_size and failure.origin != "zero_one" else 16
-        weights[failure.kind, re.sub(r"\d+", "", failure.subject)] = weight
+    weights = {(f.kind, re.sub(r"\d+", "", f.subject)): 1 if is_of_size(f) else 16 for f in failures}
     return sum(weights.values())
 
 

@@ -76,7 +76,7 @@ def one_value(x):
 
 
 def phases(cache, decoding, scale):
-    return cache * scale if decoding else cache  # phases
+    return cache * scale if decoding else -cache  # phases
 
 
 class Block(nn.Module):
