@@ -53,7 +53,7 @@ class CallInliner {
         name_ = definition->items[1]->text;
         value_ = definition->items[0];
         writes_ = write_of_value(folding_, value_).has_value();
-        if (user->items.empty()) return false;
+        if (user->items.empty() || user->items[0] == nullptr) return false;
         const Search outcome = search(user->items[0], 0);
         if (outcome != Search::Passed || user->kind != StmtKind::Assign) return outcome == Search::Found;
         return user->items[1]->kind != ExprKind::Tuple && search(user->items[1]->items, 0) == Search::Found;
