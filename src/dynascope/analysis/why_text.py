@@ -120,6 +120,17 @@ def offenders(diagnosis: Diagnosis, what: str) -> list[Line]:
     return [items.recompile(group).headline for group in diagnosis.recompiles]
 
 
+def unsolved(diagnosis: Diagnosis) -> list[Line]:
+    """The errors, breaks and recompiles, each with its fix."""
+    items = _Items(diagnosis, everything=False)
+    found = [
+        *map(items.error, diagnosis.errors),
+        *map(items.graph_break, diagnosis.breaks),
+        *map(items.recompile, diagnosis.recompiles),
+    ]
+    return [line for item in found for line in item.lines()]
+
+
 def _verdict(diagnosis: Diagnosis) -> str:
     totals = diagnosis.totals
     said = [counted(len(diagnosis.errors), "compiler error")] if diagnosis.errors else []

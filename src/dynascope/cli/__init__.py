@@ -15,12 +15,13 @@ COMMANDS = {
     "vscode": "add a configuration that debugs a program's compiled code to VS Code",
     "decompile": "turn .pyc files of Python 3.10 to 3.15 back into source",
     "why": "say why a dump's program broke its graphs, recompiled or failed, or what became of a line",
+    "try": "run a program again with each fix that is only a setting, and say which help",
     "import": "turn TORCH_TRACE logs into a dump, with its page",
     "bench": "time a dump's graphs, eager against compiled; needs torch, and runs code from the dump",
     "diff": "say what changed between two dumps",
     "report": "build a dump's index.html again, with all its ranks",
 }
-_MODULES = {"import": "import_logs"}  # Where a command's name is a keyword.
+_MODULES = {"import": "import_logs", "try": "try_settings"}  # Where a command's name is a keyword.
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,14 +9,14 @@ from types import ModuleType
 
 
 class WhenCompilerLoads:
-    """Calls `action` once, as soon as the program has imported torch's compiler.
+    """Calls `action` once, as soon as the program has imported torch's compiler, or another `module`.
 
     torch reads environment variables when it is imported, and programs set them in their first lines.
     Importing it for them would lose those settings.
     """
 
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
+    def __init__(self, action: Callable[[], None], module: str = "torch._dynamo") -> None:
+        self._action, self._module = action, module
         self._importing = False
         sys.meta_path.insert(0, self)
         self._act_if_loaded()
@@ -45,13 +45,13 @@ class WhenCompilerLoads:
         finally:
             self._importing = False
         parent, _, child = module.__name__.rpartition(".")
-        if parent in sys.modules and "torch._dynamo" in sys.modules:
+        if parent in sys.modules and self._module in sys.modules:
             # The import system binds this only after we return, and `action` may need it.
             setattr(sys.modules[parent], child, sys.modules.get(module.__name__, module))
         self._act_if_loaded()
 
     def _act_if_loaded(self) -> None:
-        if "torch._dynamo" in sys.modules and self.cancel():
+        if self._module in sys.modules and self.cancel():
             self._action()
 
 

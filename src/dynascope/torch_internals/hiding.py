@@ -17,7 +17,8 @@ from dynascope.text.syntax import nested_codes
 SKIP_WITH_CALLEES = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
 # The packages that torch or Python may call into. What these call in turn is skipped with them.
 _PACKAGES = tuple(
-    f"dynascope.{name}." for name in ("capture", "decompiler", "live", "numerics", "torch_internals")
+    f"dynascope.{name}."
+    for name in ("capture", "decompiler", "live", "numerics", "torch_internals", "trials")
 )
 _hidden: set[str] = set()
 

@@ -57,6 +57,10 @@ FULLGRAPH_COUNT = Hook(
     "lets a fullgraph function run eagerly at a debugger's prompt",
     optional=True,
 )
+WRAP_FUNCTION = Hook(
+    "torch._dynamo.eval_frame:_TorchDynamoContext.__call__", "lets a trial time each compiled call", ("self",)
+)
+RUN_BACKWARD = Hook("torch.autograd:_engine_run_backward", "shows a trial the gradients")
 
 COMPILING_FRAME = FrameRead(
     _CONVERT, "_compile", "has the arguments of the frame being compiled", ("locals",)

@@ -1,0 +1,1 @@
+"""`dynascope try`: runs a program again with each fix that is only a setting, and measures what changed."""
