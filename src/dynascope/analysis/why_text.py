@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dynascope.analysis.breaks import BreakGroup
@@ -120,13 +120,17 @@ def offenders(diagnosis: Diagnosis, what: str) -> list[Line]:
     return [items.recompile(group).headline for group in diagnosis.recompiles]
 
 
-def unsolved(diagnosis: Diagnosis) -> list[Line]:
-    """The errors, breaks and recompiles, each with its fix."""
+def unsolved(diagnosis: Diagnosis, failed: set[str]) -> list[Line]:
+    """The errors, breaks and recompiles that are not normal, with no fix that needs a `failed` setting."""
+
+    def checked(group: RecompileGroup) -> RecompileGroup:
+        return replace(group, remedy="") if failed & {*group.settings} else group
+
     items = _Items(diagnosis, everything=False)
     found = [
         *map(items.error, diagnosis.errors),
         *map(items.graph_break, diagnosis.breaks),
-        *map(items.recompile, diagnosis.recompiles),
+        *(items.recompile(checked(group)) for group in diagnosis.recompiles if not group.normal),
     ]
     return [line for item in found for line in item.lines()]
 

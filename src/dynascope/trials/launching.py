@@ -55,9 +55,8 @@ def launch(plan: Plan, folder: Path, timeout: float | None) -> Run:
         return run
     run.failure = run.measured.error or _ending(status)
     with suppress(DumpError):  # There is none if the program never loaded the compiler.
-        dumps = load_all(folder / model.DUMP)
-        run.diagnosis = diagnose(dumps)
-        run.offers = offers(run.diagnosis, dumps[0].recording, run.measured.options)
+        run.diagnosis = diagnose(load_all(folder / model.DUMP, details=False))
+        run.offers = offers(run.diagnosis, run.measured.options)
     return run
 
 

@@ -2,114 +2,101 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from dynascope.analysis.breaks import BreakGroup
 from dynascope.analysis.diagnosis import Diagnosis
-from dynascope.analysis.recompiles import RecompileGroup
-from dynascope.recording.model import Recording
-from dynascope.text.spelling import spell
 
-DYNAMO, COMPILER, SHAPES = CONFIGS = (
+DYNAMO, _, SHAPES = CONFIGS = (
     "torch._dynamo.config",
     "torch.compiler.config",
     "torch.fx.experimental._config",
 )
-_SOURCES = f"{COMPILER}.dynamic_sources"
-_LOGGING = f"{DYNAMO}.reorderable_logging_functions"
-_LIMITS = (f"{DYNAMO}.recompile_limit", f"{DYNAMO}.accumulated_recompile_limit")
+_LINE = re.compile(r"([\w.]+?)( = | \+= |\.add(?=\())(.*)")
+_LIMITS = ("recompile_limit", "accumulated_recompile_limit")
+_CAVEATS = {
+    "reorderable_logging_functions": "{} then runs after the graph, and shows a tensor as it is by then",
+    "ignore_logging_functions": "{} then logs nothing from compiled code",
+    "ignore_logger_methods": "{} then logs nothing from compiled code",
+}
 
 
 @dataclass(frozen=True)
 class Setting:
     option: str
-    value: str  # As source. For a list of names or a set of functions, what is added to it.
-    module: str = ""  # What its line needs imported, besides torch.
-    caveat: str = ""  # What it changes that no comparison of tensors shows.
+    operator: str  # " = ", " += " for a list of names in a string, or ".add" for a set of functions.
+    value: str  # As source.
+
+    @staticmethod
+    def parse(line: str) -> Setting:
+        match = _LINE.fullmatch(line)
+        assert match, line
+        return Setting(*match.groups())
 
     @property
     def line(self) -> str:
-        if self.option == _SOURCES:
-            return f"{self.option} += {',' + self.value!r}"
-        return (
-            f"{self.option}.add({self.value})" if self.option == _LOGGING else f"{self.option} = {self.value}"
-        )
+        return self.option + self.operator + self.value
+
+    @property
+    def caveat(self) -> str:
+        """What it changes that no comparison of tensors shows."""
+        return _CAVEATS.get(self.option.rpartition(".")[2], "").format(self.value.strip("()"))
+
+    @property
+    def module(self) -> str:
+        """What its line needs imported, besides torch."""
+        if self.operator == ".add" and "." in self.value:
+            return self.value[1:].partition(".")[0]
+        return SHAPES if self.option.startswith(SHAPES) else ""
 
     def holds(self, options: Mapping[str, str]) -> bool:
         now = options.get(self.option, "")
-        if self.option == _SOURCES:
-            return set(self.value.split(",")) <= set(now.split(","))
-        if self.option == _LOGGING:
-            return self.value.rpartition(".")[2] in now.split(",")
+        if self.operator == ".add":
+            return self.value.strip("()").rpartition(".")[2] in now.split(",")
+        if self.operator == " += ":
+            return {*ast.literal_eval(self.value).split(",")} <= {"", *now.split(",")}
         return now == self.value
-
-
-_SCALARS = Setting(f"{DYNAMO}.capture_scalar_outputs", "True")
-_OUTPUT_SHAPES = Setting(f"{DYNAMO}.capture_dynamic_output_shape_ops", "True")
-_NESTED = Setting(f"{DYNAMO}.nested_graph_breaks", "True")
-_MODULE_INTEGERS = Setting(f"{DYNAMO}.allow_unspec_int_on_nn_module", "True")
-_NO_DUCKS = Setting(f"{SHAPES}.use_duck_shape", "False", SHAPES)
-_LATE = "{} then runs after the graph, and shows a tensor as it is by then"
-_PRINT = Setting(_LOGGING, "print", caveat=_LATE.format("print"))
-_WARN = Setting(_LOGGING, "warnings.warn", "warnings", _LATE.format("warnings.warn"))
 
 
 def lines_of(settings: Iterable[Setting]) -> list[str]:
     """What a trial runs, and what the user pastes."""
-    latest = {s if s.option in (_SOURCES, _LOGGING) else s.option: s for s in settings}.values()
+    latest = {s.option if s.operator == " = " else s: s for s in settings}.values()
     modules = sorted({setting.module for setting in latest if setting.module})
     return [*(f"import {module}" for module in modules), *(setting.line for setting in latest)]
 
 
-def offers(diagnosis: Diagnosis, recording: Recording, options: Mapping[str, str]) -> list[Setting]:
+def offers(diagnosis: Diagnosis, options: Mapping[str, str]) -> list[Setting]:
     """What is worth a trial. Cures come first, then what only makes a problem cheaper."""
-    found = [setting for group in diagnosis.breaks for setting in _for_break(group)]
-    found += _dynamic_sources(diagnosis, recording, options)
-    found += [setting for group in diagnosis.recompiles for setting in _for_recompile(group)]
-    found += [_NESTED for group in diagnosis.breaks if group.count > 1 and group.effect != "error"]
-    found += [setting for group in diagnosis.recompiles for setting in _higher_limits(group, options)]
-    return [s for s in dict.fromkeys(found) if s.option in options and not s.holds(options)]
+    advised = sorted(_advised(diagnosis), key=lambda line: "recompile_limit =" in line)
+    settings = map(Setting.parse, dict.fromkeys([*advised, *_guesses(diagnosis, options, advised)]))
+    return [setting for setting in settings if setting.option in options and not setting.holds(options)]
 
 
-def _for_break(group: BreakGroup) -> Iterator[Setting]:
-    if group.kind in ("item", "tolist"):
-        yield _SCALARS
-    elif group.kind == "dynamic_output_shape":
-        yield _OUTPUT_SHAPES
-    elif group.kind == "print":
-        yield _PRINT
-    elif "warnings.warn" in group.cause:
-        yield _WARN
+def _advised(diagnosis: Diagnosis) -> Iterator[str]:
+    for found in diagnosis.breaks:
+        if found.kind in ("item", "tolist"):
+            yield f"{DYNAMO}.capture_scalar_outputs = True"
+        elif found.kind == "dynamic_output_shape":
+            yield f"{DYNAMO}.capture_dynamic_output_shape_ops = True"
+        elif found.kind == "print":
+            yield f"{DYNAMO}.reorderable_logging_functions.add(print)"
+        elif "warnings.warn" in found.cause:
+            yield f"{DYNAMO}.reorderable_logging_functions.add(warnings.warn)"
+    for group in diagnosis.recompiles:
+        yield from group.settings
 
 
-def _is_integer(text: str) -> bool:
-    return text.removeprefix("-").isdecimal()
-
-
-def _for_recompile(group: RecompileGroup) -> Iterator[Setting]:
-    if group.kind == "shape_condition" and " == " in group.guard:
-        yield _NO_DUCKS
-    elif group.kind == "value" and _is_integer(group.old) and "." in group.subject:
-        yield _MODULE_INTEGERS
-
-
-def _dynamic_sources(diagnosis: Diagnosis, recording: Recording, options: Mapping[str, str]) -> list[Setting]:
-    """One setting for them all: sizes that change together help only together."""
-    sources: dict[str, None] = {}
-    for recompile in recording.recompiles:
-        for failure in recompile.failures:
-            entry = recording.compilation(failure.entry)
-            if entry and (failure.kind == "shape" or (failure.kind == "value" and _is_integer(failure.old))):
-                named = (guard.subject for guard in entry.guards if spell(guard.subject) == failure.subject)
-                sources |= dict.fromkeys(named)
-    known = options.get(_SOURCES, "").split(",")
-    # torch splits the setting at commas, and drops its spaces.
-    new = [source for source in sources if source not in known and not {",", " "} & set(source)]
-    return [Setting(_SOURCES, ",".join(new))] if new else []
-
-
-def _higher_limits(group: RecompileGroup, options: Mapping[str, str]) -> Iterator[Setting]:
-    for option in _LIMITS:
-        if option in options and any(f": {option.rpartition('.')[2]} = " in hit for hit in group.limits):
-            yield Setting(option, str(8 * int(options[option])))
+def _guesses(diagnosis: Diagnosis, options: Mapping[str, str], advised: list[str]) -> Iterator[str]:
+    """Too unsure to be advice, but a trial will tell."""
+    for group in diagnosis.recompiles:
+        if group.kind == "value" and group.old.isdecimal() and group.subject.startswith("self."):
+            yield f"{DYNAMO}.allow_unspec_int_on_nn_module = True"
+    if any(found.count > 1 and found.effect != "error" for found in diagnosis.breaks):
+        yield f"{DYNAMO}.nested_graph_breaks = True"
+    for name in _LIMITS:
+        now = options.get(option := f"{DYNAMO}.{name}", "")
+        is_hit = any(f": {name} = " in hit for group in diagnosis.recompiles for hit in group.limits)
+        if is_hit and now.isdecimal() and not any(line.startswith(option) for line in advised):
+            yield f"{option} = {8 * int(now)}"

@@ -35,7 +35,8 @@ def report(outcome: Outcome) -> list[Line]:
     if outcome.untried:
         lines += [BLANK, heading(f"Not tried, since {MOST_TRIALS} trials are the most")]
         lines += [["  ", line] for line in outcome.untried]
-    left = unsolved(outcome.remaining)
+    failed = {line for trial in outcome.trials if trial.verdict != "kept" for line in trial.lines}
+    left = unsolved(outcome.remaining, failed - {*outcome.lines})
     if outcome.lines:
         lines += [BLANK, heading("Paste this right after the program's first `import torch`:"), BLANK]
         lines += [[(line, "green")] for line in outcome.lines]
@@ -51,7 +52,7 @@ def report(outcome: Outcome) -> list[Line]:
             heading("No setting applies." if left or after.failure else "There is nothing to fix."),
         ]
     if left:
-        lines += [BLANK, heading("What is left needs an edit, and these fixes have not been tried"), *left]
+        lines += [BLANK, heading("What is left needs an edit; no edit has been tried"), *left]
     return lines
 
 
