@@ -109,7 +109,7 @@ std::string Terms::describe(Term term, int depth) const {
     constexpr std::size_t kMostShown = 6;
     constexpr std::size_t kLongestText = 60;
     const Node& node = (*this)[term];
-    const std::string text = printable(node.text.substr(0, kLongestText));
+    std::string text = printable(node.text.substr(0, kLongestText));
     const auto operand = [&](std::size_t index) {
         return depth > 0 ? describe(node.operands[index], depth - 1) : "...";
     };
