@@ -189,6 +189,59 @@ CASES = [
         tolerance=None,
     ),
     Case(
+        "fixed_momentum",
+        OPTIMIZER % (0.1, "OneCycleLR(optimizer, 0.1, total_steps=20)"),
+        "lr=torch.tensor(value), and pass cycle_momentum=False",
+        [("lr=0.1", "lr=torch.tensor(0.1)"), ("=20", "=20, cycle_momentum=False")],
+        tolerance=None,
+    ),
+    Case(
+        "create_once",
+        """
+        import gc
+        f = compiled(lambda noise: w * 2 if noise.kind is not None and id(noise) else w)
+        class Noise:
+            kind = 1
+        for _ in range(3):
+            out.append(f(Noise()))
+            gc.collect()
+        """,
+        "create that object once",
+        [("for _", "noise = Noise()\nfor _"), ("f(Noise())", "f(noise)")],
+    ),
+    Case(
+        "dynamic_sources",
+        """
+        f = compiled(lambda x: x * w * min(1.0, STEP / 10))
+        for STEP in range(2, 6):
+            out.append(f(torch.rand(4)))
+        """,
+        "G['STEP']",
+    ),
+    Case(
+        "dynamic_sources",
+        """
+        class Layer(nn.Linear):
+            def forward(self, x):
+                return super().forward(x).sum() * w
+        layers = [Layer(n, n) for n in (3, 5, 6)]
+        out += [compiled(layer)(torch.rand(2, layer.in_features)) for layer in layers]
+        """,
+        "_parameters['weight']",
+    ),
+    Case(
+        "dynamic_sources",
+        """
+        @compiled
+        def f(x):
+            y = x * w
+            torch._dynamo.graph_break()
+            return y.sum(0)
+        out += [f(torch.rand(n, 4)) for n in (5, 6, 7)]
+        """,
+        "L['x'],L['y']",
+    ),
+    Case(
         "contiguous",
         "f = compiled(lambda x: x * w)\nout += [f(x) for x in (torch.rand(4, 4), torch.rand(4, 4).t())]",
         "x.contiguous()",

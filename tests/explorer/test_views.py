@@ -50,6 +50,23 @@ def test_guards_are_grouped_folded_and_filtered(open_page, training, expect):
     expect(page.get_by_role("status")).to_have_text(f"{len(wanted)} of {len(guards)} guards")
 
 
+def test_symbols_show_the_line_that_pinned_them(torch, capture, open_page, expect):
+    def unrolled(x, y):
+        for _ in range(x.shape[0]):
+            y = y * 2
+        return y + 1 if y.shape[0] > 3 else y
+
+    with capture() as run:
+        torch.compile(unrolled, backend="eager", dynamic=True)(torch.ones(2), torch.ones(5, 5))
+    page = open_page(run.root, "#/function?id=unrolled_0")
+    page.get_by_role("link", name="2 symbols").click()
+    pinned, shared = page.locator(".card").first, page.locator(".card").last
+    expect(pinned.locator("h3")).to_contain_text("is x.shape[0]pinned to 2")
+    expect(pinned.locator("tr").last).to_contain_text("for _ in range(x.shape[0]):")
+    expect(shared.locator("h3")).to_contain_text("y.shape[0], y.shape[1]")
+    expect(shared.locator("tr").last).to_contain_text("> 3")
+
+
 def test_search_finds_source_graphs_and_kernels(open_page, training, expect):
     page = open_page(training.root)
     expect(page.locator("h1")).to_be_visible()

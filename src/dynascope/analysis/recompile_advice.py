@@ -107,6 +107,8 @@ def advise(evidence: Evidence) -> Advice:
     advice = _optimizer(evidence) or _number_or_size(evidence) or _other(evidence)
     if advice.normal and evidence.hit_limit:
         return _raise_limit(evidence, advice.explanation)
+    if advice.normal and evidence.failure.instances_of and evidence.repeats > 1:
+        return replace(advice, normal=False)  # Compiling one block was meant to serve them all.
     return advice
 
 
@@ -143,10 +145,14 @@ def _optimizer(evidence: Evidence) -> Advice | None:
     else:
         who = f"the scheduler {failure.scheduler}" if failure.scheduler else "a scheduler or your own code"
         why = f"{who} rewrites the optimizer's {setting[1]}, which the graph holds as a constant"
-    if setting[1] == "lr":
-        return _fix(why, "tensor_learning_rate", "value")
-    if setting[1] in ("betas", "momentum") and re.search("OneCycleLR|CyclicLR", failure.scheduler):
-        return _fix(why, "fixed_momentum")
+    numbers = (each.subject for each in (failure, *evidence.related) if changed_numbers(each))
+    changed = {name for subject in numbers for name in _OPTIMIZER_SETTING.findall(subject)}
+    rate = _fix(why, "tensor_learning_rate", "value")
+    if changed == {"lr"}:
+        return rate
+    if changed <= {"lr", "betas", "momentum"} and re.search("OneCycleLR|CyclicLR", failure.scheduler):
+        advice = _fix(why, "fixed_momentum")
+        return replace(advice, remedy=f"{rate.remedy}, and {advice.remedy}") if "lr" in changed else advice
     return Advice(why)
 
 
@@ -188,7 +194,9 @@ def _condition(evidence: Evidence) -> Advice:
     }.get(failure.made_by)
     if why is None:
         return Advice("the graph was traced under this condition; which line made it is not known")
-    return Advice(f"{why}, so each outcome has its own graph", normal=evidence.repeats <= 2)
+    # A count of chunks or the like has no end of outcomes.
+    has_two_sides = evidence.repeats == 1 and not ("//" in failure.old and "==" in failure.old)
+    return Advice(f"{why}, so each outcome has its own graph", normal=has_two_sides)
 
 
 def _pinned(evidence: Evidence) -> Advice:
@@ -206,10 +214,10 @@ def _pinned(evidence: Evidence) -> Advice:
         return _fix(why, "shape_for_len", length[1])
     if failure.made_by == "fake_kernel" and re.search(r"\bint\(", line):
         return _fix(why, "drop_int")
-    if failure.made_by == "python" and re.match(r"for\b", line):
-        return _fix(f"{why}: the loop is unrolled", "loop_outside")
     if failure.made_by == "python" and failure.kind == "value" and "index" in evidence.uses:
         return _fix(_whose(failure) + why, "index_outside", failure.subject)
+    if failure.made_by == "python" and re.search(r"\bfor\b.+\bin\b", line.partition("#")[0]):
+        return _fix(f"{why}: the loop is unrolled", "loop_outside")
     return Advice(why)
 
 
@@ -295,6 +303,9 @@ def _integer(evidence: Evidence) -> Advice:
         why = "the entry was compiled for that value only"
     if failure.instances_of and used != {"arithmetic"}:
         return _normal(f"{whose}each value is compiled once")
+    may_be_a_layers_number = failure.subject.startswith("self.") and not failure.same_object
+    if is_held and may_be_a_layers_number and not (used and used <= {"arithmetic", "branch"}):
+        return Advice(why)  # What it is passed to may pin it.
     advice = _make_dynamic(evidence, whose + why)
     is_off = evidence.config.get("allow_unspec_int_on_nn_module") == "False"
     if (
@@ -374,7 +385,8 @@ def _other(evidence: Evidence) -> Advice:
         case "backend":
             return _fix("an entry serves only the backend and options that made it", "one_backend")
         case "freed":
-            return _fix("the entry was tied to an object that no longer exists", "create_once", subject)
+            why = "the entry was tied to an object that no longer exists"
+            return _fix(why, "create_once", "that object") if evidence.repeats > 1 else Advice(why)
         case "identity" | "type" if (
             failure.new.startswith("another ") and not failure.instances_of and is_own
         ):

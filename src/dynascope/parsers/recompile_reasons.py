@@ -92,7 +92,7 @@ def explain(reason: str, old: Sequence[Guard], call: Call) -> list[GuardFailure]
     named = list(_named(code, old, call, seen)) if code else []
     taken = {failure.subject for failure in named}
     failures = [*named, *(failure for failure in seen if failure.subject not in taken)][:MOST_FAILURES]
-    sources = {bare(guard.subject): guard.subject for guard in old}
+    sources = {bare(guard.subject): guard.subject for guard in old if guard.code not in call.codes}
     for failure in failures:
         failure.source = sources.get(failure.subject, "")
         failure.guard, failure.subject = without_addresses(failure.guard), spell(failure.subject)

@@ -34,7 +34,7 @@ def describe_change(kind: str, subject: str, values: list[str], guard: str) -> s
     """One phrase for a failed guard. `values` are those that the subject took, oldest first."""
     subject = substitute(r"\b___stack\d+", "<value from the graph break>", subject)
     if kind in _STATEMENTS:
-        old, new = (["", "", *values])[-2:]
+        old, new = (["", "", *values[:2]])[-2:]  # Later values broke later guards.
         return _STATEMENTS[kind].format(subject=subject, old=old, new=new, guard=short_guard(guard))
     what = _CHANGES.get(kind, "{}").format(subject)
     if kind == "value":
