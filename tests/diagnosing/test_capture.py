@@ -135,7 +135,7 @@ def test_a_compiled_optimizer_is_blamed_on_the_users_line(torch, capture):
     (found,), (recompile,) = answer(run)["breaks"], answer(run)["recompiles"]
     assert found["place"]["line"] == recompile["place"]["line"] == marked(__file__, "optimizer")
     assert found["inside"]["name"] == "torch/optim/optimizer.py"
-    assert "on purpose" in found["remedy"]
+    assert (found["normal"], found["remedy"]) == (True, "")
     assert (recompile["old"], recompile["new"], "lr=" in recompile["remedy"]) == ("0.1", "0.2", True)
 
 

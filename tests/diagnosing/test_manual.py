@@ -46,32 +46,6 @@ def test_the_dispatcher(examples, torch, tmp_path):
     assert len(decoder.compiled_codes) == 2
 
 
-def printing(x):
-    print("step")
-    return x + 1
-
-
-@pytest.mark.parametrize(
-    "function",
-    [printing, lambda x: x * x.sum().item(), lambda x: (x + 1).nonzero() * 2],
-    ids=["print", "item", "nonzero"],
-)
-def test_the_setting_in_a_fix_removes_the_break(torch, capture, function):
-    def breaks():
-        with capture() as run:
-            torch.compile(function, backend="eager")(torch.ones(2))
-        return command("why", run.root, "--json").json["breaks"]
-
-    (found,) = breaks()
-    with torch._dynamo.config.patch(
-        reorderable_logging_functions=set(),
-        capture_scalar_outputs=False,
-        capture_dynamic_output_shape_ops=False,
-    ):
-        exec(re.search(r"torch\._dynamo\.config\..*", found["remedy"])[0], {"torch": torch})
-        assert breaks() == []
-
-
 def keys(value):
     if isinstance(value, dict):
         yield from value

@@ -8,6 +8,7 @@ import dataclasses
 import logging
 import os
 import random
+import traceback
 import warnings
 
 import torch
@@ -244,3 +245,48 @@ def inductor_with_dropout():
     y = torch.compile(lambda x: nn.functional.dropout(x, 0.5))(x)
     y.sum().backward()
     return y, x.grad, sorted(name for name in os.environ if "TORCH" in name)
+
+
+@program
+def caught_at_run_time():
+    compiled = aot(lambda x, index: x.sin()[index])
+    try:
+        compiled(torch.ones(3), torch.tensor([7]))
+    except IndexError as error:
+        frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+        return (
+            error.args,
+            vars(error),
+            repr(error.__context__),
+            frames[:3],
+            compiled(torch.ones(9), torch.tensor([7])),
+        )
+
+
+@program
+def exports():
+    class Positives(nn.Module):
+        def forward(self, x, branch):
+            kept = x[x > 0]
+            return kept * 2 if branch and len(kept) else kept + torch.ones(4).view(x.shape).sum()
+
+    seen, x = [], torch.ones(4)
+    for branch, shapes in ((False, None), (True, None), (False, ({0: torch.export.Dim("n")}, None))):
+        try:
+            seen.append(
+                torch.export.export(Positives(), (x, branch), dynamic_shapes=shapes).module()(x, branch)
+            )
+        except Exception as error:
+            seen.append(type(error).__name__)
+    return seen
+
+
+@program
+def failures_while_tracing():
+    seen = []
+    for function in (lambda x: x.exp().add_(1), lambda x: x.sin() @ torch.ones(5)):
+        try:
+            aot(function)(torch.ones(2, requires_grad=True))
+        except Exception as error:
+            seen.append(type(error).__name__)
+    return seen

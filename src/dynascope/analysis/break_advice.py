@@ -1,134 +1,210 @@
-"""Plain names and usual cures for graph breaks.
-
-torch rewords its messages in every release. These kinds stay, so that runs on two releases compare.
-"""
+"""What the evidence on a graph break says: who made and who needed a value, what it cost, and its fix."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
-from dynascope.recording.model import GraphBreak
+from dynascope.analysis import needs
+from dynascope.analysis.break_causes import BreakCause, break_cause
+from dynascope.analysis.break_fixes import SCALARS, SHAPES, Fix, fix
+from dynascope.analysis.parts import Part
+from dynascope.analysis.places import Place
+from dynascope.recording.model import GraphBreak, Location
 
-
-class BreakCause(NamedTuple):
-    kind: str
-    title: str
-    remedy: str
-
-
-# Each is searched for in "reason\ncontext"; the first match wins. {} stands for the thing that was called.
-_BREAKS = [
-    (
-        r"^Data-dependent (branching|assertion)|^generic_jump",
-        "data_dependent_branch",
-        "data-dependent branch",
-        "select with torch.where(cond, a, b) or torch.cond; for a check, use torch._assert_async(cond)",
-    ),
-    (
-        r"^.*Tensor\.tolist\(\)|call_method .* tolist ",
-        "tolist",
-        ".tolist() reads a tensor's values",
-        "keep the values in a tensor, or convert them outside the compiled function",
-    ),
-    (
-        r"^.*Tensor\.item\(\)|_local_scalar_dense|\nbuiltin (bool|int|float) \[[^,\]]*TensorVariable",
-        "item",
-        "a tensor's value is read, as by .item()",
-        "keep it a tensor, or set torch._dynamo.config.capture_scalar_outputs = True",
-    ),
-    (
-        r"^Dynamic shape operator",
-        "dynamic_output_shape",
-        "the output shape of {} depends on data",
-        "mask with torch.where, or set torch._dynamo.config.capture_dynamic_output_shape_ops = True",
-    ),
-    (
-        r"builtin print\b|<built-in function print>",
-        "print",
-        "call to print",
-        "remove it, or defer it with torch._dynamo.config.reorderable_logging_functions.add(print)",
-    ),
-    (
-        r"^.*Logger",
-        "logging",
-        "call to a logger",
-        "put it under `if not torch.compiler.is_compiling():`, or log outside the compiled function",
-    ),
-    (
-        r"warnings, qualname: warn\b",
-        "logging",
-        "call to warnings.warn",
-        "put it under `if not torch.compiler.is_compiling():`, or warn outside the compiled function",
-    ),
-    (
-        r"^Observed exception",
-        "exception",
-        "an exception is raised",
-        "check whether the same call raises without torch.compile",
-    ),
-    (
-        r"^.*torch\._dynamo\.(graph_break|step_unsupported|skip_frame)\(\)",
-        "explicit",
-        "explicit graph break",
-        "remove the call if it is no longer needed",
-    ),
-    (
-        r"^.*compiler\.disable\(\)",
-        "disabled",
-        "call to {}, which is under torch.compiler.disable",
-        "remove the decorator, or move the call out of the compiled function",
-    ),
-    (
-        r"^.*Tensor\.backward\(\)",
-        "backward",
-        "call to .backward()",
-        "compile the forward pass and the loss only: the backward graph is compiled with them",
-    ),
-    (
-        r"^Attempted to (call|inline) function marked as skipped|^Failed to trace builtin operator"
-        r"|^Unsupported (function|method) call|^torch\.\* op returned non-Tensor",
-        "unsupported_call",
-        "unsupported call to {}",
-        "call it outside the compiled function and pass the result in, or make it a torch.library.custom_op",
-    ),
-    (
-        r"^.*(Could not guard on data-dependent|Could not extract specialized integer)",
-        "data_dependent_size",
-        "a decision depends on a size known only at run time",
-        "state what is known of the size with torch._check(...)",
-    ),
-]
-
-_CALLEES = [
-    r"module: (?P<owner>[\w.]+), qualname: (?P<name>[\w.<>]+)",
-    r"qualname: (?P<name>[\w.<>]+)",
-    r"^builtin (?P<name>\w+)",
-    r"^call_method \w+\((?:<class ')?(?P<owner>[\w.]*)[^)]*\) (?P<name>\w+)",
-    r"target: <built-in (?:function|method) (?P<name>\w+)",
-    r"<(?:built-in )?(?:function|method) (?:[\w.]+\.<locals>\.)*(?P<name><lambda>|[\w.]+)",
-    r"^(?P<name>aten\.\w+)",
-    r"^call_function \w+\((?P<name>[\w.]+)",
-]
-_EMPTY_HINTS = ("This graph break is fundamental", "It may be possible to write", "This graph break may")
+_NEARBY = 50
+_BY_USE = {
+    "check": "assert_async",
+    "shortcut": "drop_shortcut",
+    "loop": "loop_outside",
+    "text": "read_outside",
+}
+_OPERATORS_RULES = re.compile(r"torch/(_refs|_decomp|_prims|_meta_registrations|_inductor)")
+_TORCHS_WRAPPERS = re.compile(
+    r"torch[./](optim|distributed|nn[./]parallel)[./]|OptimizerVariable|Optimizer\."
+)
+_DEFERRABLE = re.compile(
+    r"builtin print \[(<class '[\w.]+\.(Constant|Tensor|StringFormat)Variable'>(, )?)*\] False"
+)
+_EMPTINESS = re.compile(r"(Eq|Ne)\((\d+\*)?u\d+, 0\)|(\d+\*)?u\d+ (> 0|<= 0|< 1|>= 1)")
+_STANDARD = re.compile(
+    r"(time|datetime|os|posix|sys|io|_io|uuid|json|gc|threading|_thread|_?random|builtins)\b|\w+$"
+)
 
 
-def break_cause(found: GraphBreak) -> BreakCause:
-    text = f"{found.reason[:300]}\n{found.context[:500]}"
-    for pattern, kind, title, remedy in _BREAKS:
-        if re.search(pattern, text):
-            if kind == "explicit" and found.stack[-1:] not in ([], [found.location]):
-                remedy = "none is needed: torch makes this break on purpose"
-            elif "DistributedDataParallel" in text or any("/nn/parallel/" in at.file for at in found.stack):
-                remedy = "compile the module first, then wrap it in DistributedDataParallel"
-            return BreakCause(kind, title.format(_callee(found.context[:500])), remedy)
-    hint = next((hint for hint in found.hints if not hint.startswith(_EMPTY_HINTS)), "")
-    return BreakCause("other", found.reason, " ".join(hint.split()) or "move it out of the compiled function")
+@dataclass
+class Fact:
+    """One piece of evidence, shown as `label: place text`."""
+
+    label: str
+    text: str = ""
+    place: Place | None = None
 
 
-def _callee(context: str) -> str:
-    for pattern in _CALLEES:
-        if match := re.search(pattern, context):
-            owner = match.groupdict().get("owner")
-            return f"{owner}.{match['name']}" if owner and owner != "None" else match["name"]
-    return "a function"
+@dataclass
+class Advice:
+    facts: list[Fact] = field(default_factory=list)
+    fix: Fix = field(default_factory=Fix)
+    normal: str = ""  # Why it needs no fix, if it needs none.
+
+
+def advise(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
+    if normal := _why_normal(part, found, cause):
+        return Advice(normal=normal)
+    inside = inside_torch(found)
+    facts = [
+        Fact(f"{value.kind} made at", _meaning(value.symbol, found), part.places.at(value.location))
+        for value in found.values
+        if value.location and (value.location != found.location or len(found.values) > 1)
+    ]
+    if inside and _is_read_by_torch(found, cause, part.places.name(inside.file)):
+        return Advice([*facts, Fact("needed at", "", part.places.at(inside))], fix("call_outside"))
+    if cause.kind.startswith("data_dependent"):
+        if not facts and found.location and (line := needs.assignment_tested(*_lines(part, found))):
+            facts.append(Fact("value made at", "", part.places.at(replace(found.location, line=line))))
+        return Advice(facts, _for_decision(part, found, cause))
+    if cause.kind in ("item", "tolist", "dynamic_output_shape"):
+        return _for_read(part, found, cause)
+    if cause.kind in ("print", "logging") and _shows_a_read_value(part, found):
+        return Advice(facts, fix("read_outside"))
+    if cause.kind == "exception":
+        facts.append(Fact("raised", found.context.removeprefix("raised exception ")))
+    return Advice(facts, _for_call(found, cause, inside))
+
+
+def inside_torch(found: GraphBreak) -> Location | None:
+    return found.inside or (found.stack[-1] if found.stack and found.stack[-1] != found.location else None)
+
+
+def _meaning(symbol: str, found: GraphBreak) -> str:
+    return (
+        f"(as {symbol}; torch cannot decide {found.condition})" if symbol not in ("", found.condition) else ""
+    )
+
+
+def _is_read_by_torch(found: GraphBreak, cause: BreakCause, file: str) -> bool:
+    """Whether torch's function reads the tensor itself, as opposed to being given a number."""
+    is_read_there = all(value.location == found.location for value in found.values) or not found.condition
+    is_about_data = cause.kind.startswith("data_dependent") or cause.kind == "item"
+    return is_about_data and is_read_there and not _OPERATORS_RULES.match(file)
+
+
+def _why_normal(part: Part, found: GraphBreak, cause: BreakCause) -> str:
+    if found.effect != "resumed" or cause.kind not in ("explicit", "disabled", "unsupported_call"):
+        return ""
+    inside = inside_torch(found)
+    where = f"{found.context[:500]} {part.places.name(inside.file) if inside else ''}"
+    if not (_TORCHS_WRAPPERS.search(where) or (cause.kind == "explicit" and inside)):
+        return ""
+    if not re.search("optim", where, re.I):
+        return "torch keeps this code of its own out of the graph on purpose"
+    steps = (part.function(c.function) for c in part.recording.compilations if c.graphs)
+    is_compiled = any("step" in f.name and f.location and part.in_torch(f.location) for f in steps)
+    said = "torch keeps its wrappers around an optimizer's step, a scheduler's too, out of the graph"
+    return said + (", and the step itself is compiled" if is_compiled else "")
+
+
+def _lines(part: Part, found: GraphBreak) -> tuple[list[str], int]:
+    return (part.dump.source_lines(found.location.file), found.location.line) if found.location else ([], 0)
+
+
+def _for_decision(part: Part, found: GraphBreak, cause: BreakCause) -> Fix:
+    use = needs.use_at(*_lines(part, found))
+    is_size = bool(found.values) and all(value.kind == "size" for value in found.values)
+    if use == "branch" and is_size and _EMPTINESS.fullmatch(found.condition):
+        use = "shortcut"
+    if not use and cause.kind != "data_dependent_branch":
+        can_state = found.values and re.search(r"[<>]|Eq|Ne", found.condition)
+        return fix("state_condition", found.condition) if can_state else fix("call_outside")
+    return _for_use(use, is_size)
+
+
+def _for_use(use: str, is_size: bool, also: str = "") -> Fix:
+    if is_size and use != "shortcut":
+        return fix(
+            "read_outside" if use in ("text", "check") else "loop_outside" if use == "loop" else "mask"
+        )
+    return fix(_BY_USE.get(use, "select"), also=also if use == "shortcut" else "")
+
+
+def _for_read(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
+    """The setting that captures it only moves the break, if Python then needs the result."""
+    is_size = cause.kind == "dynamic_output_shape"
+    name, setting = (SHAPES, "capture_shapes") if is_size else (SCALARS, "capture_scalars")
+    compilation = part.compilations.get(found.compilation)
+    is_set = bool(compilation and compilation.config.get(name) == "True")
+    use = needs.first_use(*_lines(part, found), of_size=is_size)
+    if use and found.location:
+        at = part.places.at(replace(found.location, line=use.line))
+        facts = [Fact(f"its {'size' if is_size else 'value'} is needed at", "", at)] * (
+            use.line != found.location.line
+        )
+        return Advice(facts, _for_use(use.kind, is_size, "" if is_set or not is_size else setting))
+    if is_set or "non-integer" in found.reason or "no meta kernel" in found.reason.lower():
+        return Advice(fix=fix("mask" if is_size else "keep_tensor"))
+    return Advice(fix=fix(setting))
+
+
+def _shows_a_read_value(part: Part, found: GraphBreak) -> bool:
+    """Whether an earlier break read the number that this line prints. Deferring it would leave that one."""
+    lines, line = _lines(part, found)
+    reads = {
+        other.location.line
+        for other in part.recording.breaks
+        if other.location and found.location and other.location.file == found.location.file
+        if line - _NEARBY <= other.location.line <= line and break_cause(other).kind == "item"
+    }
+    return any(needs.first_use(lines, read, of_size=False) == ("text", line) for read in reads)
+
+
+def _for_call(found: GraphBreak, cause: BreakCause, inside: Location | None) -> Fix:
+    if cause.kind == "print":
+        return fix("defer_print" if _DEFERRABLE.match(found.context) and not found.enclosing else "silence")
+    if cause.kind == "unsupported_call":
+        is_pythons = inside or _STANDARD.match(cause.callee) or cause.callee.startswith("torch")
+        return fix("call_outside" if is_pythons else "custom_op")
+    if cause.kind in ("explicit", "disabled") and inside:
+        return Fix()
+    if found.reason.startswith("Attempted to wrap RNN"):
+        return fix("call_outside")
+    plain = {
+        "logging": "silence",
+        "backward": "backward_outside",
+        "explicit": "remove_break",
+        "disabled": "remove_disable",
+    }
+    return fix(plain[cause.kind]) if cause.kind in plain else Fix()
+
+
+def costs(part: Part, breaks: list[GraphBreak]) -> list[str]:
+    """What ran eagerly because of these meetings with one break, beyond what their effect says."""
+    said = []
+    enclosing = next((found.enclosing for found in breaks if found.enclosing and found.effect != "error"), "")
+    if "checkpoint" in enclosing:
+        said.append(
+            "all of the checkpointed function runs eagerly, in the forward pass and again in backward"
+        )
+    elif enclosing:
+        said.append(f"the whole call of {enclosing} is left out of the graph")
+    recording = part.recording
+    # Where the program raised an exception itself, there was nothing more to run.
+    for found in {
+        (b.compilation, b.training): b for b in breaks if b.reason != "Observed exception"
+    }.values():
+        compilation = part.compilations.get(found.compilation)
+        if (
+            found.effect != "frame_eager"
+            or compilation is None
+            or part.function(compilation.function).resume_of
+        ):
+            continue
+        graphs = [
+            g
+            for g in recording.graphs
+            if not (found.training and g.first_call and not g.first_call.grad_enabled)
+        ]
+        if not any(part.function_of(graph).id == compilation.function for graph in graphs):
+            when = " in training" if found.training else ""
+            rest = "" if graphs else ", and nor did anything else"
+            said.append(f"{part.name(compilation.function)} never ran compiled{when}{rest}")
+    return list(dict.fromkeys(said))[:3]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dynascope.analysis.break_advice import break_cause
+from dynascope.analysis.break_advice import Fact, advise, costs, inside_torch
+from dynascope.analysis.break_causes import break_cause
+from dynascope.analysis.errors import raised_as
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
 from dynascope.recording.model import GraphBreak
@@ -29,6 +31,14 @@ class BreakGroup:
     detail: str
     compilations: list[str]
     ranks: list[str]
+    facts: list[Fact]
+    costs: list[str]  # What ran eagerly because of it, beyond what `effect` says.
+    link: str
+    normal: bool
+    explanation: str  # Why it is normal.
+    fix: str  # The id of `remedy`.
+    settings: list[str]  # Lines to paste, if they are the whole fix.
+    is_error: bool  # Whether the diagnosis has it among its errors too.
 
 
 def group_breaks(parts: Sequence[Part]) -> list[BreakGroup]:
@@ -39,7 +49,9 @@ def group_breaks(parts: Sequence[Part]) -> list[BreakGroup]:
             key = (part.places.key(found.location), break_cause(found).title)
             members.setdefault(key, []).append((part, found))
     groups = [_group(each) for each in members.values()]
-    return sorted(groups, key=lambda group: (-_severity(group.effect), -group.count))
+    return sorted(
+        groups, key=lambda group: (group.normal, -_severity(group.effect), not group.costs, -group.count)
+    )
 
 
 def _severity(effect: str) -> int:
@@ -51,7 +63,7 @@ def _group(members: list[tuple[Part, GraphBreak]]) -> BreakGroup:
     worst = max((found for _, found in members), key=lambda found: _severity(found.effect))
     counts = Counter(each.label for each, _ in members)
     cause = break_cause(first)
-    inside = first.stack[-1] if first.stack and first.stack[-1] != first.location else None
+    advice = advise(part, replace(first, effect=worst.effect), cause)
     path = part.places.each(first.stack[:-1])
     place = part.places.maybe(first.location)
     return BreakGroup(
@@ -59,13 +71,23 @@ def _group(members: list[tuple[Part, GraphBreak]]) -> BreakGroup:
         cause=cause.title,
         place=place,
         path=[step for step in path if str(step) != str(place)],
-        inside=part.places.maybe(inside),
+        inside=part.places.maybe(inside_torch(first)),
         count=max(counts.values()),
         effect=worst.effect,
         obstacle=worst.obstacle,
-        remedy=cause.remedy,
+        remedy=advice.fix.text,
         reason=first.reason,
         detail=first.detail,
         compilations=list(dict.fromkeys(found.compilation for each, found in members if each is part)),
         ranks=[label for label in counts if label],
+        facts=advice.facts,
+        costs=costs(part, [found for each, found in members if each is part]),
+        link=first.link,
+        normal=bool(advice.normal),
+        explanation=advice.normal,
+        fix=advice.fix.id,
+        settings=list(advice.fix.settings),
+        is_error=all(
+            any(raised_as(found, error) for error in each.recording.errors) for each, found in members
+        ),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dynascope.analysis.breaks import BreakGroup, group_breaks
+from dynascope.analysis.errors import Error, describe_error, describe_exception
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.places import Place
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
@@ -42,17 +43,6 @@ class Skip:
 
 
 @dataclass
-class Error:
-    type: str
-    message: str
-    place: Place | None
-    suppressed: bool
-    compilation: str
-    traceback: str
-    ranks: list[str]
-
-
-@dataclass
 class NumericFinding:
     kind: str
     message: str
@@ -74,6 +64,7 @@ class Diagnosis:
     torch_version: str
     ranks: list[str]  # The folders that were merged; empty for a single process.
     totals: Totals
+    exceptions: list[Error]  # Raised by compiled code as it ran.
     errors: list[Error]
     findings: list[NumericFinding]
     breaks: list[BreakGroup]
@@ -103,6 +94,7 @@ def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
             recompiles=max(len(recording.recompiles) for recording in recordings),
             seconds=sum(seconds.values()),
         ),
+        exceptions=_exceptions(parts),
         errors=_errors(parts),
         findings=_findings(parts),
         breaks=breaks,
@@ -192,13 +184,12 @@ def _stage_seconds(part: Part) -> dict[str, float]:
 
 def _errors(parts: Sequence[Part]) -> list[Error]:
     merged = _merge(parts, lambda p: p.recording.errors, lambda p, e: (p.places.key(e.location), e.type))
-    errors = [
-        Error(
-            e.type, e.message, part.places.maybe(e.location), e.suppressed, e.compilation, e.traceback, ranks
-        )
-        for part, e, ranks in merged
-    ]
-    return sorted(errors, key=lambda error: error.suppressed)
+    return sorted((describe_error(*each) for each in merged), key=lambda error: error.suppressed)
+
+
+def _exceptions(parts: Sequence[Part]) -> list[Error]:
+    merged = _merge(parts, lambda p: p.recording.exceptions, lambda p, e: (p.places.key(e.location), e.type))
+    return [describe_exception(*each) for each in sorted(merged, key=lambda each: not each[1].uncaught)]
 
 
 def _findings(parts: Sequence[Part]) -> list[NumericFinding]:

@@ -156,7 +156,14 @@ class _Sides:
     def operators(self, alignment: Alignment, where: str, whole: bool) -> Iterator[Difference]:
         for replacement in alignment.replacements:
             yield self._replaced(replacement, where)
-        if whole and not alignment.replacements:
+        for moved, way in ((alignment.moved_in, "into"), (alignment.moved_out, "out of")):
+            if moved:
+                names = tally((operator_name(node.target) for node in moved), 4)
+                places = self._places(moved[0], None) if way == "into" else self._places(None, moved[0])
+                yield Difference(
+                    "operators", self._function, f"{names} moved {way} a subgraph{where}", "", "", *places
+                )
+        if whole and not (alignment.replacements or alignment.moved_in or alignment.moved_out):
             for x, y in alignment.rewired():
                 what = f"{operator_name(y.target)} reads" if is_operator(y) else "the graph returns"
                 a, b = _call(x, named=True), _call(y, named=True)

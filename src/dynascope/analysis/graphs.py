@@ -16,6 +16,7 @@ _DEVICE_INDEX = re.compile(
     rf"\b({_ACCELERATOR}):\d+\b|(\btype='{_ACCELERATOR}'), index=\d+|(, device=)\d+(?=, requires_grad=)"
 )
 _INPUTS = ("placeholder", "get_attr")
+_MOST_INLINED = 10**6
 MAX_ALIGNED = 4 * 10**8
 """Past this product of two stretches' lengths, they are reported as replaced without being aligned."""
 
@@ -56,6 +57,26 @@ def signature(node: Node) -> tuple[str, str]:
     return re.sub(r"^__(\w+)__$", r"\1", name), without_device_index(node.arguments)
 
 
+def _subgraph(node: Node) -> str:
+    return node.name.rpartition(".")[0]
+
+
+def _inlined(nodes: Sequence[Node]) -> list[Node]:
+    """With each subgraph's operators before every call of it, where they would stand without it."""
+    bodies: dict[str, list[Node]] = {}
+    for node in nodes:
+        bodies.setdefault(_subgraph(node), []).append(node)
+    inlined, getters, called = [], {}, {""}
+    for node in bodies.get("", ()):
+        if node.op == "get_attr" and node.target in bodies:
+            getters[node.name] = node.target
+        for subgraph in (getters[name] for name in node.inputs if name in getters):
+            called.add(subgraph)
+            inlined += filter(is_operator, bodies[subgraph]) if len(inlined) < _MOST_INLINED else ()
+        inlined.append(node)
+    return inlined + [node for node in nodes if _subgraph(node) not in called and is_operator(node)]
+
+
 class Alignment:
     """Which operators of one list of nodes are those of another, and which were replaced."""
 
@@ -63,12 +84,19 @@ class Alignment:
         """`whole` says that each list is one graph, so that inputs and outputs can be matched too."""
         self.pairs = _pair_inputs(old, new) if whole else []
         self.replacements: list[Replacement] = []
+        if {*map(_subgraph, old)} != {*map(_subgraph, new)}:
+            old, new = _inlined(old), _inlined(new)
         a, b = ([n for n in nodes if is_operator(n) or (whole and n.op == "output")] for nodes in (old, new))
         for tag, i, i_end, j, j_end in _opcodes([*map(signature, a)], [*map(signature, b)]):
             if tag == "equal":
                 self.pairs += zip(a[i:i_end], b[j:j_end], strict=True)
             else:
                 self.replacements.append(Replacement(a[i:i_end], b[j:j_end]))
+        nested = [
+            (x, y) for x, y in self.pairs if is_operator(x) and bool(_subgraph(x)) != bool(_subgraph(y))
+        ]
+        self.moved_in = [x for x, y in nested if _subgraph(y)]
+        self.moved_out = [y for x, y in nested if _subgraph(x)]
 
     def rewired(self) -> Iterator[tuple[Node, Node]]:
         """Matched operators that read other values than before."""

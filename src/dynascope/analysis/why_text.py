@@ -8,10 +8,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
+from dynascope.analysis.break_advice import Fact
 from dynascope.analysis.breaks import BreakGroup
-from dynascope.analysis.diagnosis import Diagnosis, Error, NumericFinding, Skip, diagnose
+from dynascope.analysis.diagnosis import Diagnosis, NumericFinding, Skip, diagnose
 from dynascope.analysis.diff_text import difference_lines
+from dynascope.analysis.errors import Error
 from dynascope.analysis.parts import name_ranks
 from dynascope.analysis.places import Place, place_line, place_piece
 from dynascope.analysis.ranks import RankGroup
@@ -31,6 +34,8 @@ from dynascope.text.terminal import (
     one_line,
     plain,
 )
+
+_Advised = TypeVar("_Advised", Error, BreakGroup, RecompileGroup)
 
 SCREEN = 60
 _INDENT = " " * 6
@@ -98,12 +103,12 @@ def closing_summary(folder: str | os.PathLike[str]) -> str:
         diagnosis = diagnose(load_all(folder, details=False))
     except DumpError:
         return ""
-    if not (diagnosis.totals.functions or diagnosis.errors or diagnosis.unseen):
+    if not (diagnosis.totals.functions or diagnosis.errors or diagnosis.exceptions or diagnosis.unseen):
         return ""
     items = _Items(diagnosis, everything=False)
     worst = [
-        *map(items.error, diagnosis.errors[:1]),
-        *map(items.graph_break, diagnosis.breaks[:2]),
+        *map(items.error, [*diagnosis.exceptions, *diagnosis.errors][:1]),
+        *map(items.graph_break, _unraised(diagnosis)[:2]),
         *map(items.recompile, diagnosis.recompiles[:2]),
     ]
     verdict = f"{_verdict(diagnosis)}; {duration(diagnosis.totals.seconds)} of compile time."
@@ -123,21 +128,27 @@ def offenders(diagnosis: Diagnosis, what: str) -> list[Line]:
 def unsolved(diagnosis: Diagnosis, failed: set[str]) -> list[Line]:
     """The errors, breaks and recompiles that are not normal, with no fix that needs a `failed` setting."""
 
-    def checked(group: RecompileGroup) -> RecompileGroup:
-        return replace(group, remedy="") if failed & {*group.settings} else group
+    def checked(found: _Advised) -> _Advised:
+        return replace(found, remedy="") if failed & {*found.settings} else found
 
     items = _Items(diagnosis, everything=False)
     found = [
-        *map(items.error, diagnosis.errors),
-        *map(items.graph_break, diagnosis.breaks),
+        *(items.error(checked(error)) for error in [*diagnosis.exceptions, *diagnosis.errors]),
+        *(items.graph_break(checked(group)) for group in _unraised(diagnosis) if not group.normal),
         *(items.recompile(checked(group)) for group in diagnosis.recompiles if not group.normal),
     ]
     return [line for item in found for line in item.lines()]
 
 
+def _unraised(diagnosis: Diagnosis) -> list[BreakGroup]:
+    """Without those that are shown as errors."""
+    return [group for group in diagnosis.breaks if not group.is_error]
+
+
 def _verdict(diagnosis: Diagnosis) -> str:
     totals = diagnosis.totals
-    said = [counted(len(diagnosis.errors), "compiler error")] if diagnosis.errors else []
+    said = [f"{counted(len(diagnosis.exceptions), 'exception')} at run time"] if diagnosis.exceptions else []
+    said += [counted(len(diagnosis.errors), "compiler error")] if diagnosis.errors else []
     said += [counted(len(diagnosis.findings), "numerical finding")] if diagnosis.findings else []
     said.append(counted(totals.breaks, "graph break"))
     if totals.break_reports > totals.breaks:
@@ -201,8 +212,9 @@ class _Items:
 
     def sections(self, rank_groups: Sequence[RankGroup]) -> list[_Section]:
         diagnosis = self._diagnosis
+        exceptions, errors = ([*map(self.error, each)] for each in (diagnosis.exceptions, diagnosis.errors))
         causes = [
-            _Section("Graph breaks", [self.graph_break(group) for group in diagnosis.breaks]),
+            _Section("Graph breaks", [self.graph_break(group) for group in _unraised(diagnosis)]),
             _Section("Recompiles", [self.recompile(group) for group in diagnosis.recompiles]),
         ]
         if any(group.hit_limit for group in diagnosis.recompiles):
@@ -212,7 +224,8 @@ class _Items:
                 f"The {'log' if diagnosis.from_log else 'dump'} is damaged",
                 [self._sentence(text) for text in diagnosis.problems],
             ),
-            _Section("Compiler errors", [self.error(error) for error in diagnosis.errors]),
+            _Section("Exceptions at run time", exceptions),
+            _Section("Compiler errors", errors),
             _Section("Wrong numbers", [self._finding(finding) for finding in diagnosis.findings]),
             _Section("Ranks differ", [self._rank_group(g, rank_groups[0]) for g in rank_groups[1:]]),
             *causes,
@@ -230,8 +243,12 @@ class _Items:
             item.headline = [*item.headline, "; ", (warning, "red")]
         if group.detail and (self._everything or group.kind == "other"):
             self._add(item, "torch", group.detail)
+        self._evidence(item, [*group.facts, *(Fact("cost", cost) for cost in group.costs)])
         self._add(item, "from", self._path(group.path))
+        if group.normal:
+            self._add(item, "normal", f"{group.explanation}; no fix is needed", scale=3)
         self._fix(item, group.remedy)
+        self._add(item, "see", "" if group.normal else group.link)
         return item
 
     def recompile(self, group: RecompileGroup) -> _Item:
@@ -253,8 +270,17 @@ class _Items:
         return item
 
     def error(self, error: Error) -> _Item:
-        facts = ["suppressed, so the function runs eagerly"] if error.suppressed else []
-        item = self._item(error.place, f"{error.type}: {error.message}", facts, error.ranks, scale=2)
+        item = self._item(error.place, error.cause, error.tags, error.ranks, scale=8)
+        self._evidence(item, error.facts)
+        if error.inside and error.inside not in [fact.place for fact in error.facts]:
+            self._add(item, "inside", f"{error.inside} in {error.inside.function}")
+        self._add(item, "from", self._path(error.path))
+        if not any(error.graph_file in fact.text for fact in error.facts):
+            self._add(
+                item, "graph so far", "/".join([*error.ranks[:1], error.graph_file]) * bool(error.graph_file)
+            )
+        self._fix(item, error.remedy)
+        self._add(item, "see", error.link)
         if self._everything:
             item.details += [[_INDENT, (line, "dim")] for line in error.traceback.splitlines()]
         return item
@@ -311,6 +337,16 @@ class _Items:
     def _add(self, item: _Item, label: str, text: str, scale: int = 1) -> None:
         if text:
             item.details.append([_INDENT, (f"{label}: ", "dim"), one_line(text, scale * self._width)])
+
+    def _evidence(self, item: _Item, facts: list[Fact]) -> None:
+        for fact in facts:
+            if fact.place:
+                line = place_line("", fact.place)
+                item.details.append(
+                    [_INDENT, (f"{fact.label}: ", "dim"), *line, (f"  {clip(fact.text, self._width)}", "dim")]
+                )
+            else:
+                self._add(item, fact.label, fact.text, scale=4)
 
     def _fix(self, item: _Item, remedy: str) -> None:
         if self._everything or remedy not in self._remedies:

@@ -44,6 +44,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.Recompiled: outcomes.add_recompile,
     events.LimitHit: outcomes.mark_limit,
     events.CompilerFailed: outcomes.add_error,
+    events.ExceptionRaised: outcomes.add_exception,
     events.ErrorSwallowed: outcomes.swallow_error,
     events.GraphCaptured: graphs.add_graph,
     events.GraphDiscarded: graphs.discard_graph,

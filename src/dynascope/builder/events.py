@@ -30,6 +30,7 @@ from dynascope.recording.model import (
     Location,
     Node,
     NumericsCheck,
+    RaisedException,
     Recompile,
     SkippedFrame,
     Span,
@@ -268,6 +269,14 @@ class LimitHit(Event[None]):
 @dataclass
 class CompilerFailed(Event[None]):
     error: CompilerError
+    partial_graph: str = ""  # What had been traced, as FX prints it.
+
+
+@dataclass
+class ExceptionRaised(Event[None]):
+    """Of those with one type and place, the first is kept, or else the one that was not caught."""
+
+    exception: RaisedException
 
 
 @dataclass

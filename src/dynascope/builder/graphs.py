@@ -67,6 +67,8 @@ def add_unseen(draft: Draft, event: events.StageMissed) -> None:
 def write_stage(draft: Draft, event: events.GraphPrinted) -> tuple[Stage, events.Written]:
     graph = draft.changing(draft.graphs[event.graph])
     label, what, breakpoints = _STAGES[event.kind]
+    if graph.backend == "export":
+        what, breakpoints = "The graph that torch.export made", "none."
     if event.steppable:
         breakpoints = f"yes, this is the code that runs on the {graph.backend} backend."
     what = f"{what.format(event.direction)} ({graph.name}, backend {graph.backend or 'unknown'})."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dynascope.builder import events, sizes
 from dynascope.builder.draft import Draft
+from dynascope.builder.headers import as_comment, header
 
 
 class _Skips(set[object]):
@@ -42,7 +43,29 @@ def mark_limit(draft: Draft, event: events.LimitHit) -> None:
 
 
 def add_error(draft: Draft, event: events.CompilerFailed) -> None:
-    draft.recording.errors.append(event.error)
+    error, text = event.error, event.partial_graph.strip()
+    graphs = draft.compilations[error.compilation].graphs if error.compilation in draft.compilations else []
+    if graphs and (stage := draft.graphs[graphs[-1]].stage("captured")):
+        error.graph_file = stage.file
+    elif text:
+        content = header(
+            "The graph that had been traced when the compiler failed.", [], "none; it never ran."
+        )
+        content += f"import torch\n\n\n{text}\n" if draft.is_python(text) else as_comment(f"{text}\n")
+        name = draft.numbered("partial_graph_{}.py")
+        error.graph_file = draft.write(name, content, "partial_graph", compilation=error.compilation).path
+    draft.recording.errors.append(error)
+
+
+def add_exception(draft: Draft, event: events.ExceptionRaised) -> None:
+    new, known = event.exception, draft.recording.exceptions
+    for position, old in enumerate(known):
+        if (old.type, old.location, old.graph) == (new.type, new.location, new.graph):
+            if new.uncaught:
+                known[position] = new
+                draft.journal.reorder()
+            return
+    known.append(new)
 
 
 def swallow_error(draft: Draft, event: events.ErrorSwallowed) -> None:

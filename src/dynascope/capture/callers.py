@@ -46,7 +46,7 @@ def call_path(session: Session, function: str) -> list[Location]:
     calls = [
         frame for frame, callee in zip(within, callees, strict=False) if not callee.startswith(RESUME_PREFIX)
     ]
-    return [location for frame in (*above, *calls) if (location := _locate(session, frame))]
+    return [location for frame in (*above, *calls) if (location := user_line(session, frame, frame.f_lineno))]
 
 
 def call_number() -> int:
@@ -76,9 +76,9 @@ def _entry(frames: list[FrameType]) -> int:
     return len(frames)
 
 
-def _locate(session: Session, frame: FrameType) -> Location | None:
+def user_line(session: Session, frame: FrameType, line: int | None) -> Location | None:
     """The user's line, also for a frame whose code has been mapped onto a file of the dump."""
-    file, line = frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno
+    file, line = frame.f_code.co_filename, line or frame.f_code.co_firstlineno
     name = os.path.basename(file)
     if not name.startswith("__transformed_code_"):
         return session.locate(file, line, frame.f_code.co_name)

@@ -35,6 +35,8 @@ def closing_message(
         lines.append(f"Start with {some(functions)}")
     if recording.errors:
         lines.append(f"The compiler raised an error. See: dynascope why {shlex.quote(str(root))}")
+    elif recording.exceptions:
+        lines.append(f"Compiled code raised an exception. See: dynascope why {shlex.quote(str(root))}")
     lines += breakpoint_lines(recording)
     lines += observers_lines
     if recording.faults:

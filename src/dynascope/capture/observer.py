@@ -62,6 +62,9 @@ class Observer:
     def on_bytecode(self, frame: Frame) -> None:
         """Dynamo has the frame's new code, and has not yet built its guards."""
 
+    def on_exception(self, error: BaseException) -> None:
+        """The block is about to end because of `error`."""
+
     def finish(self) -> None:
         """The block is ending and the hooks are gone."""
 

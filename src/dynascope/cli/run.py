@@ -82,6 +82,7 @@ def run(args: argparse.Namespace) -> int:
     except SystemExit:
         raise
     except BaseException as error:
+        capture.note(error)
         _program.report_uncaught(error)
         if isinstance(error, KeyboardInterrupt):
             sys.excepthook = lambda *_: None  # Python must see it, to end by the signal, but not print it.
@@ -113,6 +114,10 @@ class _Capture:
         self._process = os.getpid()
         self._block: Block | None = None
         self._trigger = WhenCompilerLoads(self._begin)
+
+    def note(self, error: BaseException) -> None:
+        if self._block and os.getpid() == self._process:
+            self._block.session.notify("on_exception", error)
 
     def end_with_the_program(self) -> None:
         if os.getpid() != self._process:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dynascope.analysis.break_advice import break_cause
+from dynascope.analysis.break_causes import break_cause
 from dynascope.analysis.diagnosis import diagnose
 from dynascope.analysis.diff_text import difference_lines
 from dynascope.analysis.parts import Part, as_parts, name_ranks

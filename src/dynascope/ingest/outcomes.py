@@ -9,9 +9,10 @@ from dynascope.builder import events
 from dynascope.ingest import calls, kept
 from dynascope.ingest.process import Compile, Process, handles, line_number
 from dynascope.ingest.records import Record
-from dynascope.parsers.breaks import parse_break
+from dynascope.parsers.breaks import DEPENDS_ON_DATA, parse_break
+from dynascope.parsers.failures import FailureReader, runtime_value
 from dynascope.parsers.tracebacks import read_frames
-from dynascope.recording.model import CompilerError, GraphBreak, Location, SkippedFrame
+from dynascope.recording.model import CompilerError, GraphBreak, Location, RuntimeValue, SkippedFrame
 from dynascope.text.names import RESUME_PREFIX
 
 AT_LIMIT = re.compile(r"(\w+_limit) reached|Dynamo \w+ limit exceeded(?:.*exceeding the (\w+))?", re.DOTALL)
@@ -30,11 +31,45 @@ _EFFECTS = {
     "Encountered graph break that we cannot resume from": "rest_eager",
     "Failed to handle graph break gracefully": "frame_eager",
 }
+_TRACED_LINE = re.compile(r"^ *# File: ([^\n]*?):(\d{1,9}) in (\S+), code: ([^\n]*)", re.M)
+_UNLOGGED_ERROR = (
+    "cause not known: a log has no message for torch.export or make_fx. This is the last line traced"
+)
 _UNLOGGED = "a graph break somewhere in this function; this torch logs neither its line nor its cause"
 
 
 class _Compiled(set[tuple[str, str]]):
     """The file and name of each function that has met a break."""
+
+
+class _Values(dict[str, RuntimeValue]):
+    """Those known only at run time, by symbol. Each trace counts from u0 again."""
+
+
+def _reader(process: Process) -> FailureReader:
+    return FailureReader(process.sources.is_machinery, process.sources.quote, process.state(_Values))
+
+
+@handles("create_unbacked_symbol")
+def _note_value(process: Process, record: Record) -> None:
+    own = [at for at in process.stack(record.data["user_stack"]) if not process.sources.is_machinery(at.file)]
+    symbol, makers = str(record.data["symbol"]), [str(frame["name"]) for frame in record.data["stack"]]
+    if process.compile_of(record).is_open and "wrap_fake_exception" not in makers:
+        own = []  # A backend makes the same values again, far from any line of the user's.
+    process.state(_Values)[symbol] = runtime_value(symbol, own[-1] if own else None, makers[-3:])
+    kept.keep(process, record)
+
+
+@handles("make_fx_fail_partial")
+def _note_failed_trace(process: Process, record: Record) -> None:
+    """All that a log has of a failed non-strict export."""
+    if process.compile_of(record).is_open:
+        return kept.keep(process, record)
+    own = [each for each in _TRACED_LINE.findall(record.payload) if not process.sources.is_machinery(each[0])]
+    error = CompilerError("Tracing failed", _UNLOGGED_ERROR)
+    for file, line, name, code in own[-1:]:
+        error.location = process.sources.quote(Location(file, int(line), name), code)
+    process.emit(events.CompilerFailed(error, record.payload))
 
 
 @handles("dynamo_graph_break_reason")
@@ -49,6 +84,16 @@ def _note_break(process: Process, record: Record) -> None:
     user_part = _TORCHS_TRACEBACK.split(text.partition("\nUser code traceback:")[2], 1)[0]
     effect = next((effect for words, effect in _EFFECTS.items() if message.startswith(words)), "resumed")
     _add_break(process, compile, message, _quoted(process, user_part), effect)
+    _explain(process, compile.breaks[-1], text)
+
+
+def _explain(process: Process, found: GraphBreak, text: str) -> None:
+    if DEPENDS_ON_DATA.search(found.reason):
+        _reader(process).explain_break(found, text)
+    # Older releases do not name it.
+    if "in speculate_subgraph" in text and not found.enclosing:
+        is_checkpointed = any("checkpoint" in process.sources.line(at) for at in found.stack[:-1])
+        found.enclosing = "torch.utils.checkpoint.checkpoint" * is_checkpointed
 
 
 def _quoted(process: Process, traceback: str) -> list[Location]:
@@ -132,13 +177,15 @@ def _error(process: Process, compile: Compile, metrics: dict[str, Any]) -> Compi
             process.sources.quote(Location(str(file), line_number(metrics.get("fail_user_frame_lineno"))))
         ]
     own = [at for at in stack if not process.sources.is_machinery(at.file)] or stack
-    return CompilerError(
+    error = CompilerError(
         type=re.sub(r".*\.|'>$", "", str(metrics["fail_type"])[:200]),  # Older releases print the class.
         message=_AFTER_MESSAGE.split(str(metrics.get("fail_reason") or ""), 1)[0].strip()[:_LONGEST_TEXT],
         compilation=compile.id,
         location=own[-1] if own else compile.start,
         traceback=_ADDRESS.sub("", traceback)[-_LONGEST_TEXT:],
     )
+    _reader(process).place_error(error, traceback or str(metrics.get("fail_reason") or ""), stack)
+    return error
 
 
 def _break_behind(
@@ -157,6 +204,7 @@ def _break_behind(
     ends = [calls.caller(process, compile, metrics), *traced, None if traced else error.location]
     stack = list(filter(None, ends))
     _add_break(process, compile, message, stack, "error" if release >= (2, 13) else "frame_eager_or_error")
+    _explain(process, compile.breaks[-1], error.traceback or message)
     return compile.breaks[-1]
 
 

@@ -33,10 +33,12 @@ class _Capture(ContextDecorator, AbstractContextManager[None]):
 
         self._blocks.append(open_block(Path(os.path.abspath(self._folder)), self._options, OBSERVERS))
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, error: BaseException | None = None, *_: object) -> None:
         from dynascope.capture.blocks import close_block
 
         if self._blocks:
+            if error is not None:
+                self._blocks[-1].session.notify("on_exception", error)
             close_block(self._blocks.pop())
 
 

@@ -7,6 +7,9 @@ from dynascope.capture.dynamo.earlier import EarlierFunctions
 from dynascope.capture.dynamo.frames import Frames
 from dynascope.capture.dynamo.precompiled import Precompiled
 from dynascope.capture.dynamo.transformed import TransformedFiles
+from dynascope.capture.dynamo.values import RuntimeValues
+from dynascope.capture.exceptions import Exceptions
+from dynascope.capture.exports import Exports
 from dynascope.capture.fx.first_call import FirstCalls
 from dynascope.capture.fx.graphs import Graphs
 from dynascope.capture.guards.recompiles import Recompiles
@@ -31,7 +34,10 @@ OBSERVERS: tuple[type[Observer], ...] = (
     TransformedFiles,
     EarlierFunctions,
     Precompiled,
+    RuntimeValues,
     Breaks,
+    Exports,
+    Exceptions,
     Recompiles,
     Symbols,
     FirstCalls,

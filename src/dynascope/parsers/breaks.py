@@ -7,7 +7,10 @@ from dynascope.recording.model import GraphBreak
 _FIELD = re.compile(
     r"^ +(Explanation|Hint|Developer debug context|For more details[^:\n]*|Higher Order Operator): ?", re.M
 )
+_LINK = re.compile(r"https://(?:meta-)?pytorch(?:-labs)?\.github\.io/compile-graph-break-site/gb/gb\d+\.html")
 _SECOND_BREAK = re.compile(r"\n+(?:\*\*\* While handling this graph break|Graph break under GenericContext)")
+DEPENDS_ON_DATA = re.compile(r"[Dd]ata.dependent|Dynamic shape operator")
+"""In the reason of a break whose traceback may tell more."""
 
 
 def parse_break(message: str) -> GraphBreak:
@@ -26,6 +29,10 @@ def parse_break(message: str) -> GraphBreak:
             found.hints.append(text)
         elif label == "Developer debug context":
             found.context = text
+        elif label == "Higher Order Operator":
+            found.enclosing = text
+    if link := _LINK.search(first):
+        found.link = link[0]
     rest = message[len(first) :]
     if "GenericContextWrappingVariable" in rest:
         found.obstacle = "context_manager"

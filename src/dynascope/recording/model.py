@@ -262,6 +262,15 @@ class Graph:
 
 
 @dataclass
+class RuntimeValue:
+    """Something that tracing could not know, since it depends on a tensor's contents."""
+
+    kind: str  # value, or size.
+    location: Location | None = None  # The line that made it.
+    symbol: str = ""  # Its name in a condition, such as u0.
+
+
+@dataclass
 class GraphBreak:
     """One time that Dynamo met something it cannot trace. A nested break is met once for each frame."""
 
@@ -274,6 +283,12 @@ class GraphBreak:
     hints: list[str] = field(default_factory=list)
     effect: str = "resumed"  # Or rest_eager, frame_eager, error; frame_eager_or_error if a log cannot tell.
     obstacle: str = ""  # What kept Dynamo from resuming, if known: loop or context_manager.
+    link: str = ""  # torch's page on this kind of break.
+    enclosing: str = ""  # What Dynamo traces whole or not at all, such as torch.utils.checkpoint.checkpoint.
+    training: bool = False  # Whether the frame is known to be that of a module in training.
+    condition: str = ""  # What could not be decided, in terms of `values`.
+    values: list[RuntimeValue] = field(default_factory=list)
+    inside: Location | None = None  # The line that needed them, in a function of torch's that ran untraced.
 
 
 @dataclass
@@ -322,6 +337,33 @@ class CompilerError:
     location: Location | None = None
     traceback: str = ""
     suppressed: bool = False  # The frame ran eagerly instead, as `suppress_errors` asks.
+    stack: list[Location] = field(default_factory=list)  # The way to `location`; empty if that is a stand-in.
+    inside: Location | None = None  # Where in torch it was raised.
+    plugin: str = ""  # What `location` is in, if the compiler called it: backend, pass, fake kernel or code.
+    exporting: bool = False
+    condition: str = ""  # This and the next are as for a break.
+    values: list[RuntimeValue] = field(default_factory=list)
+    graph_file: DumpPath = ""  # The graph, as far as it was traced.
+
+
+@dataclass
+class RaisedException:
+    """An exception that came out of compiled code as it ran."""
+
+    type: str
+    message: str = ""
+    location: Location | None = None
+    stack: list[Location] = field(default_factory=list)
+    traceback: str = ""
+    uncaught: bool = False  # Whether it is known to have ended the program, or the block.
+    graph: str = ""
+    direction: str = ""
+    code: Location | None = None  # The line that was running, in one of the dump's files.
+    kernel: str = ""
+    operators: list[str] = field(default_factory=list)  # Several if a fused kernel does not tell which.
+    other_lines: list[Location] = field(default_factory=list)
+    mismatch: str = ""  # How the operator's result differs from what its fake kernel gave.
+    fake_kernel: Location | None = None
 
 
 @dataclass
@@ -457,6 +499,7 @@ class Recording:
     recompiles: list[Recompile] = field(default_factory=list)
     skips: list[SkippedFrame] = field(default_factory=list)
     errors: list[CompilerError] = field(default_factory=list)
+    exceptions: list[RaisedException] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     checks: list[NumericsCheck] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)

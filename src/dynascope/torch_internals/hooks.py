@@ -49,6 +49,20 @@ RESTART = Hook("torch._dynamo.exc:RestartAnalysis.__init__", "sees a break that 
 FRAME_RETURNED = Hook(
     "torch._dynamo.types:ConvertFrameReturn.__init__", "sees a frame being skipped", ("guarded_code",)
 )
+DROP_GRAPH = Hook(
+    "torch._dynamo.output_graph:OutputGraph.cleanup", "has the graph of a failed trace", ("self",)
+)
+UNBACKED_SYMBOL = Hook(
+    "torch.fx.experimental.symbolic_shapes:ShapeEnv._log_create_unbacked_symbol",
+    "sees the line that makes a value known only at run time",
+    ("symbol",),
+)
+EXPORT = Hook("torch.export._trace:_export_for_training", "begins and ends torch.export", ("mod",))
+PIN_SIZE = Hook(
+    "torch.fx.experimental.symbolic_shapes:ShapeEnv._set_replacement",
+    "sees the line that makes a constant of a size, during an export",
+    ("tgt",),
+)
 HANDLE_FRAME = Hook(
     f"{_CONVERT}:CatchErrorsWrapper.__call__", "keeps Dynamo away from a debugger's frames", ("frame",)
 )
@@ -74,6 +88,13 @@ NAMING_GRAPH = FrameRead(
 )
 STEPPING = FrameRead(_SYMBOLIC, "step", "logs a break after which the rest runs eagerly")
 RUNNING = FrameRead(_SYMBOLIC, "run", "logs a break for which the whole frame runs eagerly")
+BRANCHING = FrameRead(_SYMBOLIC, "inner", "has the value that a branch tests", ("value",))
+TRACING_WHOLE = FrameRead(
+    "torch._dynamo.variables.higher_order_ops",
+    "speculate_subgraph",
+    "names a function in which no break can resume; newer releases put that on the exception",
+    ("description",),
+)
 SWALLOWING = FrameRead(_CONVERT, "__call__", "gives a frame up after an exception", ("frame", "soft_fail"))
 SCREENING = FrameRead(
     _CONVERT, "__call__", "skips a frame for its file", ("frame", "is_skipfile", "has_started_execution")
@@ -91,6 +112,9 @@ LAZY_BACKWARD = Hook(
     "torch._functorch._aot_autograd.runtime_wrappers:compile_context",
     "encloses the compilation of a backward graph at its first call",
     ("context",),
+)
+TRACE_GRADIENT = Hook(
+    "torch.fx.traceback:set_stack_trace", "has the line whose gradient is being traced", ("stack",)
 )
 AOT_MODULE = Hook("torch._dynamo.backends.common:aot_module_simplified", "has AOTAutograd's compilers")
 COMPILE_AUTOGRAD = Hook(

@@ -9,26 +9,28 @@ from __future__ import annotations
 import re
 import sys
 import threading
-import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+import torch
 from torch._dynamo import exc
 from torch._guards import TracingContext
 
 from dynascope.builder import events
 from dynascope.capture.callers import call_path, is_machinery, torch_caller
+from dynascope.capture.dynamo.errors import LONGEST_TEXT, printed, record_error
 from dynascope.capture.dynamo.skips import skip_reason
+from dynascope.capture.dynamo.values import failure_reader, tested_tensor
+from dynascope.capture.guards import static
 from dynascope.capture.observer import Observer, TraceRecord
-from dynascope.parsers.breaks import parse_break
+from dynascope.parsers.breaks import DEPENDS_ON_DATA, parse_break
 from dynascope.recording import Location
-from dynascope.recording.model import CompilerError, GraphBreak, SkippedFrame
+from dynascope.recording.model import CompilerError, GraphBreak, RuntimeValue, SkippedFrame
 from dynascope.recording.stacks import outside_torch
 from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call
 
-_MAX_TEXT = 20_000
 _TASK = "record a graph break or a skipped frame"
 
 
@@ -41,6 +43,10 @@ class _Attempt(threading.local):
     failed = ""  # The id of the function that `error` is about.
     soft = False  # Whether `error` is one that Dynamo swallows unless it is told to make a single graph.
     at_limit = False
+    enclosing = ""  # This and the next are of the latest complaint.
+    tested: Sequence[RuntimeValue] = ()
+    partial_graph = ""
+    gradient_of: Sequence[str] = ()  # The stack of the operator whose gradient was traced last.
 
 
 class Breaks(Observer):
@@ -52,6 +58,8 @@ class Breaks(Observer):
         self.session.after(hooks.UNSUPPORTED, _TASK, self._raised)
         self.session.after(hooks.RESTART, _TASK, self._restarted)
         self.session.after(hooks.FRAME_RETURNED, _TASK, self._returned)
+        self.session.before(hooks.DROP_GRAPH, "keeping a partial graph", self._dropping)
+        self.session.around(hooks.TRACE_GRADIENT, self._follow_gradient)
 
     def on_trace(self, record: TraceRecord) -> None:
         if record.kind == "dynamo_start":
@@ -75,10 +83,30 @@ class Breaks(Observer):
         ):
             error, message = cause, f"{cause.msg}\n{message}"  # Older releases drop the break itself.
         self._attempt.unsupported = (message, list(error.real_stack or ()))
+        if error is not cause:
+            whole = hooks.TRACING_WHOLE.above(sys._getframe())
+            self._attempt.enclosing = str(whole.f_locals["description"]) if whole else ""
+        if message.startswith("Data-dependent branching"):
+            self._attempt.tested = tested_tensor(self.session)
+
+    def _dropping(self, call: Call) -> None:
+        output, error = call["self"], sys.exc_info()[1]
+        if error is None or isinstance(error, (exc.RestartAnalysis, exc.SkipFrame, exc.ShortenTraceback)):
+            return
+        tracer = output.root_tx
+        must_raise = tracer and (tracer.one_graph or getattr(tracer, "error_on_graph_break", False))
+        if must_raise or not isinstance(error, (exc.Unsupported, exc.UserError)):
+            graph = output.tracers[0].graph
+            if any(node.op.startswith("call_") for node in graph.nodes):
+                self._attempt.partial_graph = graph.python_code("self", verbose=True).src
+
+    def _follow_gradient(self, call: Call) -> None:
+        self._attempt.gradient_of = call["stack"]
 
     def _logged(self, call: Call, caller: FrameType) -> None:
         message = call["reason"] or ""
         stack = call["user_stack"] or getattr(call["exc"], "real_stack", None)
+        self._attempt.enclosing = getattr(call["exc"], "_hop_name", None) or self._attempt.enclosing
         if message.startswith("STORE_ATTR-caused") and self._attempt.unsupported:
             message, stack = self._attempt.unsupported
         effects = {hooks.STEPPING: "rest_eager", hooks.RUNNING: "frame_eager"}
@@ -101,6 +129,7 @@ class Breaks(Observer):
         forward = record.kind == "compilation_metrics"
         message = self.session.shorten(str(record.data.get("fail_reason") or ""))
         stack = list(getattr(error, "real_stack", None) or ())
+        attempt.enclosing = getattr(error, "_hop_name", None) or attempt.enclosing
         attempt.at_limit = forward and bool(re.match(r"\w+_limit reached|Dynamo \w+ limit exceeded", message))
         attempt.soft = forward and isinstance(error, (exc.Unsupported, exc.UserError))
         if attempt.soft and not attempt.at_limit:
@@ -112,18 +141,17 @@ class Breaks(Observer):
         compilation = record.compilation
         function = self.session.draft.functions[compilation.function] if compilation else None
         attempt.failed = function.id if function else ""
+        text, traced = printed(error), self._locations(stack)
+        if not traced and "in _engine_run_backward" in text:
+            traced = self.session.parse_stack("".join(attempt.gradient_of))
+        location = outside_torch(traced) or (function.location if function else None)
+        location = location or next(iter(call_path(self.session, "")), None)
         attempt.error = CompilerError(
-            type=record.data["fail_type"],
-            message=message.partition("\nfrom user code:")[0].partition("\nSet TORCH")[0].strip()[:_MAX_TEXT],
-            compilation=compilation.id if compilation else "",
-            location=outside_torch(self._locations(stack)) or (function.location if function else None),
-            traceback=self.session.shorten("".join(traceback.format_exception(error)))[-_MAX_TEXT:]
-            if error
-            else "",
+            record.data["fail_type"], message, compilation.id if compilation else ""
         )
-        attempt.error.location = attempt.error.location or next(iter(call_path(self.session, "")), None)
-        self.session.emit(events.CompilerFailed(attempt.error))
-        self.session.save()
+        attempt.error.location, attempt.error.exporting = location, torch.compiler.is_exporting()
+        record_error(self.session, attempt.error, text, traced, attempt.partial_graph)
+        attempt.partial_graph = ""
 
     def _returned(self, call: Call) -> None:
         """Dynamo hands a frame back, with new code or without."""
@@ -178,15 +206,27 @@ class Breaks(Observer):
         attempt, session = self._attempt, self.session
         compilation = session.current_compilation()
         function = session.draft.functions[compilation.function] if compilation else None
-        found = parse_break(session.shorten(message[:_MAX_TEXT]))
+        found = parse_break(session.shorten(message[:LONGEST_TEXT]))
         found.compilation, found.effect = compilation.id if compilation else "", effect
         traced = self._locations(stack) or ([function.location] if function and function.location else [])
         found.stack = [*call_path(session, function.name if function else ""), *traced]
         own = [at for at in found.stack if not is_machinery(at.file)]
         found.location = next(reversed(own or found.stack), None)
         found.stack = own if own[-1:] == found.stack[-1:] else own + found.stack[-1:]
+        found.enclosing, found.training = found.enclosing or attempt.enclosing, _is_training()
+        if DEPENDS_ON_DATA.search(found.reason):
+            failure_reader(session).explain_break(found, f"{message}\n{printed(sys.exc_info()[1])}")
+        if found.reason.startswith("Data-dependent branching") and not found.condition:
+            found.values = list(attempt.tested or tested_tensor(session))
         session.emit(events.BreakMet(found))
-        attempt.last_break, attempt.unsupported = found, None
+        attempt.last_break, attempt.unsupported, attempt.enclosing, attempt.tested = found, None, "", ()
 
     def _locations(self, stack: Iterable[Any]) -> list[Location]:
         return [self.session.locate(frame.filename, frame.lineno or 0, frame.name) for frame in stack]
+
+
+def _is_training() -> bool:
+    frame = hooks.COMPILING_FRAME.above(sys._getframe())
+    module = (frame.f_locals["locals"] or {}).get("self") if frame else None
+    is_module = issubclass(type(module), torch.nn.Module)
+    return is_module and static.optional(module, "training") is True and torch.is_grad_enabled()

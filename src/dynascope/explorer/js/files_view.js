@@ -18,6 +18,7 @@ const FILE_TITLES = new Map([
   ["gdb_script", "A script that stops gdb in the kernel"],
   ["reproducer", "A script that shows the wrong number again"],
   ["reproducer_part", "Needed by a reproducer"],
+  ["partial_graph", "A graph as far as it was traced"],
   ["wild_graph", "An FX graph of no compiled function"],
   ["log", "The compiler's log"],
   ["settings", "torch's settings"],

@@ -29,6 +29,7 @@ export function overview(run, part, route) {
     python && `Python ${python}`,
     merged ? counted(run.labels.length, "rank") : rankName(part.label),
   ];
+  const unraised = diagnosis.breaks.filter((group) => !group.is_error);
   const findings = alikeFindings(run, merged ? run.labels : [part.label]);
   return h(
     "div.page",
@@ -36,6 +37,7 @@ export function overview(run, part, route) {
     totals(diagnosis, findings.length),
     notices(diagnosis.problems, "bad"),
     notices(diagnosis.notes, ""),
+    section("Exceptions at run time", cards(diagnosis.exceptions, errorCard)),
     section("Compiler errors", cards(diagnosis.errors, errorCard)),
     merged && section("Ranks", rankDifferences(run)),
     numericsSection(run, findings),
@@ -50,7 +52,7 @@ export function overview(run, part, route) {
         timeChart(diagnosis.seconds),
       ),
     ),
-    section("Graph breaks", cards(diagnosis.breaks, breakCard)),
+    section("Graph breaks", cards(unraised, breakCard)),
     section("Recompiles", cards(diagnosis.recompiles, recompileCard)),
     speedSection(part),
     section("Skipped frames, which run eagerly", skips(run, diagnosis.skips, cards)),
@@ -99,23 +101,43 @@ function functionTable(part) {
   );
 }
 
+/** What breaks and errors both have to show. */
+function evidence(part, item, where, ...more) {
+  const isInsideShown = item.facts.some(({ place }) => place?.file === item.inside?.file);
+  const isTorchs = /^https:\/\/[\w-]*pytorch[\w-]*\.github\.io\/compile-graph-break-site\//.test(item.link);
+  return facts(
+    ...item.facts.map(({ label, text, place }) => [
+      label.charAt(0).toUpperCase() + label.slice(1),
+      [place && quote(part, place, where), text],
+    ]),
+    ["Inside", item.inside && !isInsideShown && quote(part, item.inside, where)],
+    [
+      "From",
+      joined(
+        item.path.map((place) => placeLink(part, place, where)),
+        " › ",
+      ),
+    ],
+    ...more,
+    ["Fix", prose(item.remedy)],
+    ["See", isTorchs && !item.normal && h("a", { href: item.link, rel: "noreferrer" }, "torch's page on it")],
+  );
+}
+
 function breakCard(part, group, where, only) {
   const outcome = wording.effects.get(group.effect);
   const effect = outcome && (wording.obstacles.get(group.obstacle) ?? "") + outcome;
   return card(
-    effect ? "bad" : "warn",
+    effect || group.costs.length ? "bad" : group.normal ? "" : "warn",
     group.cause,
     [effect, group.count > 1 && `met ${group.count} times`, only],
     group.place && quote(part, group.place, where),
-    facts(
-      [
-        "From",
-        joined(
-          group.path.map((place) => placeLink(part, place, where)),
-          " › ",
-        ),
-      ],
-      ["Fix", prose(group.remedy)],
+    evidence(
+      part,
+      group,
+      where,
+      ["Cost", group.costs.join("; ")],
+      ["Normal", group.normal && `${group.explanation}; no fix is needed`],
     ),
     group.detail && fold("What torch said", () => h("pre", `${group.reason}\n${group.detail}`)),
   );
@@ -163,10 +185,14 @@ function recompileCard(part, group, where, only) {
 function errorCard(part, error, where, only) {
   return card(
     "bad",
-    error.type,
-    [error.suppressed && "suppressed, so the function runs eagerly", only],
+    clip(error.cause, 1000),
+    [...error.tags, only],
     error.place && quote(part, error.place, where),
-    h("pre", clip(error.message, 2000)),
+    evidence(part, error, where, [
+      "Graph",
+      part.texts.has(error.graph_file) && link(error.graph_file, "file", { path: error.graph_file, ...where }),
+    ]),
+    error.message && fold("What torch said", () => h("pre", error.message)),
     error.traceback && fold("Traceback", () => h("pre", error.traceback)),
   );
 }
