@@ -50,6 +50,66 @@ CASES = {
         function("total = x.sum().item()", "return x.sin() if total > 0 else x.cos()"),
         (".item()", "", "x.sin() if total > 0 else x.cos()", "torch.where(total > 0, x.sin(), x.cos())"),
     ),
+    "branch that changes state": Case(
+        "branch_outside",
+        function(
+            "if x.sum().item() > 0:",
+            "    return x * seen",
+            "seen.add_(1)",
+            "return x + seen",
+            before="seen = torch.ones(())",
+        ),
+        (
+            "x * seen\n    seen.add_(1)\n    return x + seen",
+            "old(x)\n    return new(x)",
+            "compile(f)",
+            "f",
+            "def f(",
+            "old, new = compile(lambda x: x * seen), compile(lambda x: x + seen.add_(1))\ndef f(",
+        ),
+    ),
+    "equal": Case(
+        "select",
+        function("if torch.equal(x, x.abs()):", "    return x.sin()", "return x.cos()"),
+        (
+            "if torch.equal(x, x.abs()):\n        return x.sin()\n    return x.cos()",
+            "return torch.where((x == x.abs()).all(), x.sin(), x.cos())",
+        ),
+    ),
+    "one_hot": Case(
+        "count_classes",
+        function("return x * F.one_hot(x.argsort()).sum(0)"),
+        ("x.argsort())", "x.argsort(), num_classes=4)"),
+    ),
+    "distribution": Case(
+        "skip_validation",
+        function("return torch.distributions.Normal(x, x.exp(), validate_args=True).log_prob(x * 2)"),
+        ("=True", "=False"),
+    ),
+    "side effect in a checkpoint": Case(
+        "effect_outside",
+        function(
+            "for _ in range(2):",
+            "    x = checkpoint(block, x, use_reentrant=False)",
+            "return x",
+            before="class Log:\n    pass\nlog = Log()\n"
+            "def block(x):\n    log.last = x.detach().mean()\n    return x.sin()",
+        ),
+        (
+            "    log.last = x.detach().mean()\n    return x.sin()",
+            "    return x.sin(), x.detach().mean()",
+            "x = checkpoint",
+            "x, log.last = checkpoint",
+        ),
+    ),
+    "split by counts": Case(
+        "capture_scalars",
+        function(
+            "counts = torch.stack([(x > 2).sum(), (x <= 2).sum()]).tolist()",
+            "first, second = x.split(counts)",
+            "return torch.cat([first.sin(), second.cos()])",
+        ),
+    ),
     "check": Case(
         "assert_async",
         function("if x.isnan().any():", "    raise ValueError('NaN')", "return x.sin()"),

@@ -92,13 +92,48 @@ def test_an_export_names_the_line_that_pinned_a_dynamic_size(run):
     assert outcome.answer["errors"][0]["place"]["line"] == outcome.line("pinned")
 
 
-def test_all_of_a_checkpointed_function_runs_eagerly(run):
+def test_an_export_names_the_line_that_tested_a_dynamic_size(run):
     outcome = run("""
+        class M(nn.Module):
+            def forward(self, x):
+                y = x.sin()
+                return y * 2 if x.shape[0] > 4 else y  # tested
+        def run():
+            export(M(), torch.ones(8), dynamic_shapes=({0: torch.export.Dim("n")},))
+    """)
+    assert outcome.answer["errors"][0]["place"]["line"] == outcome.line("tested")
+
+
+def test_a_limit_that_raises_is_not_said_to_run_eagerly(run):
+    outcome = run("""
+        def run():
+            f = compile(lambda x, name: x + len(name), fullgraph=True, backend="eager")
+            for number in range(9):
+                f(torch.ones(2), str(number))  # call
+    """)
+    (error,), (group,) = outcome.answer["errors"], outcome.answer["recompiles"]
+    assert (error["place"]["line"], group["raised"]) == (outcome.line("call"), True)
+    assert "recompile_limit = 8" in error["cause"]
+    assert "now eager" not in outcome.text
+
+
+def test_a_break_in_the_standard_library_names_the_module(run):
+    outcome = run("import copy\ndef run():\n    compile(lambda x: copy.copy(x + 1))(torch.ones(2))\n")
+    assert "copy" in outcome.answer["breaks"][0]["cause"]
+
+
+@pytest.mark.parametrize("loop", ["if True:", "for _ in range(2):"])
+def test_all_of_a_checkpointed_function_runs_eagerly(run, loop):
+    outcome = run(f"""
         def block(x):
             time.time()
             return x.sin()
+        def f(x):
+            {loop}
+                x = checkpoint(block, x * 2, use_reentrant=False)
+            return x
         def run():
-            both_signs(compile(lambda x: checkpoint(block, x * 2, use_reentrant=False)))
+            both_signs(compile(f))
     """)
     assert "cost: all of the checkpointed function runs eagerly" in outcome.text
 

@@ -242,6 +242,30 @@ CASES = [
         "L['x'],L['y']",
     ),
     Case(
+        "dynamic_sources",
+        """
+        f = compiled(lambda weights, updates: torch._foreach_sub(weights, updates)[0].sum() * w)
+        out += [f([nn.Parameter(torch.rand(n, n + 4))], [torch.rand(n, n + 4)]) for n in (2, 3, 5)]
+        """,
+        "L['weights'][0],L['updates'][0]",
+    ),
+    Case(
+        "dynamic_sources",
+        """
+        class Cache(nn.Module):
+            size, keys = 2, torch.zeros(32, 4)
+            def forward(self, x):
+                self.keys[self.size : self.size + 2] = x
+                self.size += 2
+                return self.keys.sum(0)
+        cache = Cache()
+        cache.size = 2
+        f = compiled(nn.Sequential(cache))
+        out += [f(torch.rand(2, 4)) * w for _ in range(4)]
+        """,
+        "._modules['0'].size",
+    ),
+    Case(
         "contiguous",
         "f = compiled(lambda x: x * w)\nout += [f(x) for x in (torch.rand(4, 4), torch.rand(4, 4).t())]",
         "x.contiguous()",

@@ -17,6 +17,7 @@ _BY_USE = {
     "check": "assert_async",
     "shortcut": "drop_shortcut",
     "loop": "loop_outside",
+    "effects": "branch_outside",
     "text": "read_outside",
 }
 _OPERATORS_RULES = re.compile(r"torch/(_refs|_decomp|_prims|_meta_registrations|_inductor)")
@@ -26,6 +27,7 @@ _TORCHS_WRAPPERS = re.compile(
 _DEFERRABLE = re.compile(
     r"builtin print \[(<class '[\w.]+\.(Constant|Tensor|StringFormat)Variable'>(, )?)*\] False"
 )
+_HAS_NO_SETTING = re.compile(r"aten\.(equal|allclose)")
 _EMPTINESS = re.compile(r"(Eq|Ne)\((\d+\*)?u\d+, 0\)|(\d+\*)?u\d+ (> 0|<= 0|< 1|>= 1)")
 _STANDARD = re.compile(
     r"(time|datetime|os|posix|sys|io|_io|uuid|json|gc|threading|_thread|_?random|builtins)\b|\w+$"
@@ -51,6 +53,10 @@ class Advice:
 def advise(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
     if normal := _why_normal(part, found, cause):
         return Advice(normal=normal)
+    if cause.kind == "validation":
+        return Advice(fix=fix("skip_validation"))
+    if "one_hot" in found.reason:
+        return Advice(fix=fix("count_classes"))
     inside = inside_torch(found)
     facts = [
         Fact(f"{value.kind} made at", _meaning(value.symbol, found), part.places.at(value.location))
@@ -120,7 +126,7 @@ def _for_decision(part: Part, found: GraphBreak, cause: BreakCause) -> Fix:
 
 
 def _for_use(use: str, is_size: bool, also: str = "") -> Fix:
-    if is_size and use != "shortcut":
+    if is_size and use not in ("shortcut", "effects"):
         return fix(
             "read_outside" if use in ("text", "check") else "loop_outside" if use == "loop" else "mask"
         )
@@ -140,7 +146,12 @@ def _for_read(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
             use.line != found.location.line
         )
         return Advice(facts, _for_use(use.kind, is_size, "" if is_set or not is_size else setting))
-    if is_set or "non-integer" in found.reason or "no meta kernel" in found.reason.lower():
+    if (
+        is_set
+        or _HAS_NO_SETTING.search(found.context)
+        or "non-integer" in found.reason
+        or "no meta kernel" in found.reason.lower()
+    ):
         return Advice(fix=fix("mask" if is_size else "keep_tensor"))
     return Advice(fix=fix(setting))
 
@@ -170,6 +181,7 @@ def _for_call(found: GraphBreak, cause: BreakCause, inside: Location | None) -> 
     plain = {
         "logging": "silence",
         "backward": "backward_outside",
+        "side_effect": "effect_outside",
         "explicit": "remove_break",
         "disabled": "remove_disable",
     }

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from dynascope.recording.model import GraphBreak
+from dynascope.recording.model import GraphBreak, Location
 
 
 class BreakCause(NamedTuple):
@@ -29,6 +29,13 @@ _BREAKS = [
         r"^.*Tensor\.item\(\)|_local_scalar_dense|\nbuiltin (bool|int|float) \[[^,\]]*TensorVariable",
         "item",
         "a tensor's value is read, as by .item()",
+    ),
+    (r"^Data dependent operator", "item", "{} gives Python a result that depends on a tensor's values"),
+    (r"^.*one_hot` with data-dependent", "dynamic_output_shape", "one_hot counts the classes in its input"),
+    (
+        r"^HOP: Unsafe side effect|^HigherOrderOperator: Mutating a variable",
+        "side_effect",
+        "a function that is traced whole changes an object outside it",
     ),
     (r"^Dynamic shape operator", "dynamic_output_shape", "the output shape of {} depends on data"),
     (r"builtin print\b|<built-in function print>", "print", "call to print"),
@@ -63,14 +70,28 @@ _CALLEES = [
 ]
 
 
+_DISTRIBUTION = re.compile(r"torch[/\\]distributions[/\\]distribution\.py$")
+_STANDARD_LIBRARY = re.compile(r"[/\\](?:python3\.\d+t?|Lib)[/\\](\w+)(?:\.py$|[/\\])")
+_VALIDATING = ("__init__", "_validate_sample")
+
+
+def _beneath(found: GraphBreak) -> list[Location]:
+    return [at for at in (found.inside, *found.stack[-1:]) if at]
+
+
 def break_cause(found: GraphBreak) -> BreakCause:
     text, callee = f"{found.reason[:300]}\n{found.context[:500]}", _callee(found.context[:500])
     kind, title = next((each[1:] for each in _BREAKS if re.search(each[0], text)), ("other", ""))
+    if any(_DISTRIBUTION.search(at.file) and at.function in _VALIDATING for at in _beneath(found)):
+        return BreakCause("validation", "torch.distributions checks the values of its arguments")
     unknowns = {value.kind for value in found.values}
     if kind.startswith("data_dependent") and unknowns == {"size"}:
         title = "a decision depends on a size known only at run time"
     elif kind == "data_dependent_size" and unknowns:
         kind, title = "data_dependent_value", "a decision depends on a tensor's value"
+    library = next(filter(None, (_STANDARD_LIBRARY.search(at.file) for at in _beneath(found))), None)
+    if library and kind == "unsupported_call" and not callee.startswith(f"{library[1]}."):
+        title = f"Python's module {library[1]} cannot be traced here: {title}"
     return BreakCause(kind, title.format(callee) or found.reason, callee)
 
 

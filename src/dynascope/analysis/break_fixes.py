@@ -13,6 +13,10 @@ FIXES = {
         "compute both sides and choose with `torch.where(condition, a, b)`. Both then run, so a NaN in the "
         "side not chosen can reach the gradients, and side effects and random draws happen for both"
     ),
+    "branch_outside": (
+        "take this decision in plain Python, outside the compiled function, and compile each side. "
+        "`torch.where` would not do, since a side changes state"
+    ),
     "assert_async": (
         'write the check as `torch._assert_async(condition, "message")`, on a tensor that is true when all '
         "is well. It then raises RuntimeError, and on a GPU a failure ends the process's use of the device"
@@ -29,6 +33,11 @@ FIXES = {
     "read_outside": (
         "return the tensor from the compiled function, and test, read or print it in the caller"
     ),
+    "count_classes": "pass `num_classes` to `one_hot`",
+    "skip_validation": (
+        "pass `validate_args=False` to the distribution. Values outside its support then raise no error"
+    ),
+    "effect_outside": "return the value from that function, and store it in its caller",
     "keep_tensor": "keep the values in a tensor, and compute with that",
     "state_condition": (
         "if `{}` has the same answer for every input, state that answer with `torch._check(...)` before "

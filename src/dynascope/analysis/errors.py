@@ -69,6 +69,12 @@ def describe_error(part: Part, record: CompilerError, ranks: list[str]) -> Error
         error.facts.append(
             Fact("operator", brief.operator + (f", given {brief.inputs}" if brief.inputs else ""))
         )
+    recompiles = (each for each in part.recording.recompiles if each.compilation == record.compilation)
+    if last := next(filter(part.raised_at_limit, recompiles), None):
+        error.cause = f"{record.type}: {part.name(last.function)} hit its {last.limit or 'recompile limit'}"
+        error.place, error.inside = part.places.maybe(last.caller) or place, None
+        error.facts.append(Fact("cause", "its recompiles, shown below; it may not fall back to eager"))
+        return error
     if found := _as_break(part, record):
         cause = break_cause(found)
         advice = advise(part, found, cause)
@@ -80,6 +86,7 @@ def describe_error(part: Part, record: CompilerError, ranks: list[str]) -> Error
         error.facts += [Fact("within", f"{found.enclosing}, which is traced whole")] * bool(found.enclosing)
         error.advise(advice.fix)
         return error
+    error.facts += [Fact("a size was tested at", "", part.places.maybe(v.location)) for v in record.values]
     known = ((name, match) for pattern, name in _KNOWN if (match := re.search(pattern, record.message)))
     name, match = next(known, ("", None))
     if match and (record.stack or name != "out_of_place"):

@@ -66,7 +66,8 @@ def _inlined(nodes: Sequence[Node]) -> list[Node]:
     bodies: dict[str, list[Node]] = {}
     for node in nodes:
         bodies.setdefault(_subgraph(node), []).append(node)
-    inlined, getters, called = [], {}, {""}
+    inlined: list[Node] = []
+    getters, called = {}, {""}
     for node in bodies.get("", ()):
         if node.op == "get_attr" and node.target in bodies:
             getters[node.name] = node.target

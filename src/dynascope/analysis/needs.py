@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,14 +16,17 @@ _EMPTINESS = re.compile(
     rf"(?:not )?(?:{_SIZE}(?: (?:[=!]= 0|> 0|<= 0|< 1|>= 1))?|.+\.any\(\)|torch\.any\(.+\))"
 )
 _LOGGING = re.compile(r"print|(?:.+\.)?(?:debug|info|warn|warning|error|log|write|add_scalar|format)")
-_READS = {"item", "tolist", "int", "float", "bool"}
+_CHANGING = re.compile(r".+\.(?:\w*[^\W_]_|append|extend|update|add|pop|clear|step|backward|register_buffer)")
+_READS = {"item", "tolist", "int", "float", "bool", "equal", "allclose"}
 _SIZES = {"len", "shape", "size", "numel", "nelement"}
 
 
 class Use(NamedTuple):
     """Python itself needs something of a tensor's."""
 
-    kind: str  # check, shortcut (a branch on emptiness), branch, loop, or text.
+    kind: (
+        str  # check, shortcut (a branch on emptiness), branch, effects (one that changes state), loop, text.
+    )
     line: int
 
 
@@ -53,7 +57,19 @@ def _statements(lines: list[str], line: int) -> tuple[list[ast.stmt], list[ast.s
     ]
 
 
-def _needs(statement: ast.stmt) -> list[tuple[str, ast.AST]]:
+def _changes_state(statement: ast.stmt) -> bool:
+    return any(
+        (isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load))
+        or (isinstance(node, ast.Expr) and bool(_CHANGING.fullmatch(_callee(node.value))))
+        for node in ast.walk(statement)
+    )
+
+
+def _callee(node: ast.AST) -> str:
+    return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+
+
+def _needs(statement: ast.stmt, later: Sequence[ast.stmt] = ()) -> list[tuple[str, ast.AST]]:
     """The expressions that Python must know the value of, with the kind of each use."""
     needs: list[tuple[str, ast.AST]] = []
     if isinstance(statement, ast.Assert):
@@ -67,19 +83,24 @@ def _needs(statement: ast.stmt) -> list[tuple[str, ast.AST]]:
         kind = "check" if isinstance(last, ast.Raise) else "loop" if isinstance(last, ast.Break) else ""
         if all(map(_only_logs, statement.body)) and not statement.orelse:
             kind = "text"
-        return [(kind or _branch(statement.test), statement.test)]
+        kind = kind or _branch(statement.test)
+        # After an early return, the rest of the function is the other side.
+        rest = [each for each in later if each.lineno > statement.lineno] * isinstance(last, ast.Return)
+        if kind == "branch" and any(map(_changes_state, [statement, *rest])):
+            kind = "effects"
+        return [(kind, statement.test)]
     for node in () if hasattr(statement, "body") else ast.walk(statement):
         if isinstance(node, ast.IfExp):
             needs.append((_branch(node.test), node.test))
         elif isinstance(node, ast.JoinedStr) or _is_logging(node):
             needs.append(("text", node))
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "range":
+        elif _callee(node) == "range":
             needs.append(("loop", node))
     return needs
 
 
 def _is_logging(node: ast.AST) -> bool:
-    name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    name = _callee(node)
     is_logarithm = name.endswith("log") and not re.search("wandb|logg|self.log", name)
     return bool(_LOGGING.fullmatch(name)) and not is_logarithm
 
@@ -102,7 +123,8 @@ def _words(node: ast.AST) -> set[str]:
 
 def use_at(lines: list[str], line: int) -> str:
     """The kind of use that the statement on that line makes; empty if it is not plain."""
-    return next((kind for statement in _statements(lines, line)[1][:1] for kind, _ in _needs(statement)), "")
+    later = _statements(lines, line)[1]
+    return next((kind for statement in later[:1] for kind, _ in _needs(statement, later)), "")
 
 
 def assignment_tested(lines: list[str], line: int) -> int:
@@ -133,14 +155,13 @@ def first_use(lines: list[str], line: int, *, of_size: bool) -> Use | None:
         sizes = (
             each
             for each in ast.walk(node)
-            if (isinstance(each, ast.Attribute) and each.attr in _SIZES)
-            or (isinstance(each, ast.Call) and ast.unparse(each.func) == "len")
+            if (isinstance(each, ast.Attribute) and each.attr in _SIZES) or _callee(each) == "len"
         )
         return bool(_words(node) & numbers) or any(_words(each) & tensors for each in sizes)
 
     for statement in statements:
         is_first = statement is statements[0]
-        for kind, needed in _needs(statement):
+        for kind, needed in _needs(statement, statements):
             if is_number(needed) or (is_first and _words(needed) & (_SIZES if of_size else _READS)):
                 return Use(kind, statement.lineno)
         value, names = getattr(statement, "value", None), _assigned(statement)

@@ -11,7 +11,7 @@ from pathlib import Path
 from dynascope.analysis.places import Places
 from dynascope.recording import Dump, Location
 from dynascope.recording.labels import function_labels, origin
-from dynascope.recording.model import Compilation, Function, Graph, SkippedFrame
+from dynascope.recording.model import Compilation, Function, Graph, Recompile, SkippedFrame
 from dynascope.text.names import function_label
 
 
@@ -60,6 +60,10 @@ class Part:
         if compilation and self.function(compilation.function).name == skip.name:
             return self.name(compilation.function)
         return function_label(skip.name)
+
+    def raised_at_limit(self, recompile: Recompile) -> bool:
+        errors = self.recording.errors if recompile.hit_limit else ()
+        return any(error.compilation == recompile.compilation and not error.suppressed for error in errors)
 
     def in_torch(self, location: Location) -> bool:
         return self.places.name(location.file).startswith("torch/")

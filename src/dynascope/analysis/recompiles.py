@@ -9,13 +9,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from typing import NamedTuple
 
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
 from dynascope.analysis.recompile_advice import Evidence, advise, describe_failure, root_cause
+from dynascope.recording.labels import wraps_module
 from dynascope.recording.model import GuardFailure, Recompile
 from dynascope.text.changes import describe_change
 
@@ -42,6 +43,7 @@ class RecompileGroup:
     count: int  # This and `seconds` are those of the rank where they are highest.
     seconds: float
     hit_limit: bool
+    raised: bool  # Whether the call at the limit raised, where it would otherwise run eagerly.
     limits: list[str]  # For each function that hit one: "name: recompile_limit = 8".
     origin: str  # As in `GuardFailure`.
     explanation: str
@@ -151,6 +153,11 @@ def _group(members: list[_Member]) -> RecompileGroup:
     created = failure.location if failure.location and not part.in_torch(failure.location) else None
     location = created or first.caller or failure.location or part.function(first.function).location
     advice = advise(_evidence(own, bool(limits)))
+    others = [other for other in first.failures if other is not failure]
+    if wraps_module(part.origin(first.function)):  # torch's wrapper calls the module `fn`.
+        failure, *others = (
+            replace(f, subject=re.sub(r"^fn\b", "self", f.subject)) for f in (failure, *others)
+        )
     return RecompileGroup(
         kind=failure.kind,
         cause=describe_change(failure.kind, failure.subject, values, failure.guard),
@@ -162,11 +169,12 @@ def _group(members: list[_Member]) -> RecompileGroup:
         entry=failure.entry,
         place=part.places.maybe(location),
         caller=part.places.maybe(first.caller),
-        other_changes=[describe_failure(other) for other in first.failures if other is not failure],
+        other_changes=[*map(describe_failure, others)],
         functions=list(dict.fromkeys(map(_name, own))),
         count=max(counts.values()),
         seconds=max(seconds.values()),
         hit_limit=bool(limits),
+        raised=any(m.part.raised_at_limit(m.recompile) for m in members),
         limits=list(dict.fromkeys(limits)),
         origin=failure.origin,
         explanation=advice.explanation,

@@ -108,12 +108,14 @@ def closing_summary(folder: str | os.PathLike[str]) -> str:
     items = _Items(diagnosis, everything=False)
     worst = [
         *map(items.error, [*diagnosis.exceptions, *diagnosis.errors][:1]),
-        *map(items.graph_break, _unraised(diagnosis)[:2]),
-        *map(items.recompile, diagnosis.recompiles[:2]),
+        *map(items.graph_break, [group for group in _unraised(diagnosis) if not group.normal][:2]),
+        *map(items.recompile, [group for group in diagnosis.recompiles if not group.normal][:2]),
     ]
     verdict = f"{_verdict(diagnosis)}; {duration(diagnosis.totals.seconds)} of compile time."
     run = Path(folder).parent if re.fullmatch(r"rank_\d+", Path(folder).name) else folder
-    more = [[f"For causes and fixes: dynascope why {shlex.quote(os.fspath(run))}"]] if worst else []
+    more = [[f"For causes and fixes: dynascope why {shlex.quote(os.fspath(run))}"]] * bool(
+        worst or diagnosis.breaks or diagnosis.recompiles
+    )
     return plain([[verdict], *(item.headline for item in worst), *more])
 
 
@@ -156,6 +158,9 @@ def _verdict(diagnosis: Diagnosis) -> str:
     said.append(counted(totals.recompiles, "recompile"))
     if totals.recompiles > 1:
         said[-1] += f" from {counted(len(diagnosis.recompiles), 'cause')}"
+    groups: list[BreakGroup | RecompileGroup] = [*diagnosis.breaks, *diagnosis.recompiles]
+    if groups and all(group.normal for group in groups):
+        said.append("all normal")
     return ", ".join(said) + (" seen, but not all compiled code was" if diagnosis.unseen else "")
 
 
@@ -213,9 +218,14 @@ class _Items:
     def sections(self, rank_groups: Sequence[RankGroup]) -> list[_Section]:
         diagnosis = self._diagnosis
         exceptions, errors = ([*map(self.error, each)] for each in (diagnosis.exceptions, diagnosis.errors))
+        breaks, recompiles = _unraised(diagnosis), diagnosis.recompiles
         causes = [
-            _Section("Graph breaks", [self.graph_break(group) for group in _unraised(diagnosis)]),
-            _Section("Recompiles", [self.recompile(group) for group in diagnosis.recompiles]),
+            _Section("Graph breaks", [self.graph_break(group) for group in breaks if not group.normal]),
+            _Section("Recompiles", [self.recompile(group) for group in recompiles if not group.normal]),
+        ]
+        normal = [
+            _Section("Graph breaks that are normal", [self.graph_break(g) for g in breaks if g.normal]),
+            _Section("Recompiles that are normal", [self.recompile(g) for g in recompiles if g.normal]),
         ]
         if any(group.hit_limit for group in diagnosis.recompiles):
             causes.reverse()
@@ -230,6 +240,7 @@ class _Items:
             _Section("Ranks differ", [self._rank_group(g, rank_groups[0]) for g in rank_groups[1:]]),
             *causes,
             _Section("Skipped frames, which run eagerly", self._skips(diagnosis.skips)),
+            *normal,
             _Section("Notes", [self._sentence(note) for note in diagnosis.notes]),
         ]
         return [section for section in sections if section.items]
@@ -256,7 +267,8 @@ class _Items:
         item = self._item(group.place, group.cause, facts, group.ranks)
         if group.hit_limit:
             limits = clip(listed(group.limits, self._most), self._width)
-            item.headline = [*item.headline, "; ", (f"hit the recompile limit, now eager ({limits})", "red")]
+            outcome = f"hit the recompile limit, {'which raised' if group.raised else 'now eager'} ({limits})"
+            item.headline = [*item.headline, "; ", (outcome, "red")]
         where = f"in {listed(group.functions, self._most)}"
         if group.caller and group.caller != group.place:
             where += f", called from {group.caller}"

@@ -15,9 +15,11 @@ from dynascope.capture.dynamo.values import traced_line
 from dynascope.capture.fx.stages import write_stage
 from dynascope.capture.guards import static
 from dynascope.capture.observer import Observer, TraceRecord
-from dynascope.recording.model import Compilation, CompilerError, Location
+from dynascope.recording.model import Compilation, CompilerError, Location, RuntimeValue
 from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call, patch
+
+_MOST_LINES = 8
 
 
 class _Export(threading.local):
@@ -25,6 +27,7 @@ class _Export(threading.local):
         self.is_running = False
         self.partial_graph = ""
         self.pinned: dict[str, Location | None] = {}  # The first line to fix a size, by the constant.
+        self.narrowing: list[Location] = []  # The lines that put any condition on a dynamic size.
 
 
 class Exports(Observer):
@@ -47,8 +50,11 @@ class Exports(Observer):
         if compilation is None:
             return
         export.is_running, errors = True, len(session.recording.errors)
-        export.partial_graph, export.pinned = "", {}
-        with patch(hooks.PIN_SIZE, self._note_pin, lambda: export.is_running):
+        export.partial_graph, export.pinned, export.narrowing = "", {}, []
+        with (
+            patch(hooks.PIN_SIZE, self._note_pin, lambda: export.is_running),
+            patch(hooks.ADD_CONDITION, self._note_condition, lambda: export.is_running),
+        ):
             yield
         export.is_running = False
         with session.lock, session.attempt("recording an export"):
@@ -67,6 +73,12 @@ class Exports(Observer):
             if call["tgt"].is_Integer:
                 self._export.pinned.setdefault(str(call["tgt"]), traced_line(self.session))
 
+    def _note_condition(self, call: Call) -> None:
+        with self.session.lock, self.session.attempt("noting a condition on a size"):
+            is_of_input = any(symbol in call["self"].var_to_sources for symbol in call["g"].free_symbols)
+            if is_of_input and "suppressed" not in call["prefix"] and (at := traced_line(self.session)):
+                self._export.narrowing.append(at)
+
     def _begin(self, module: Any) -> Compilation | None:
         forward = static.optional(type(module), "forward")
         while type(inner := static.optional(forward, "__wrapped__")) is FunctionType:
@@ -82,4 +94,11 @@ class Exports(Observer):
         record.location = next(iter(call_path(session, "")), None)
         constant = re.search(r"specialized it to be a constant \((\d+)\)", record.message)
         pinned = self._export.pinned.get(constant[1]) if constant else None
-        record_error(session, record, printed(error), [pinned] if pinned else [], self._export.partial_graph)
+        traced = [pinned] if pinned else []
+        if not traced and record.message.startswith("Constraints violated"):
+            lines = list(dict.fromkeys(self._export.narrowing))
+            if len(lines) == 1:
+                traced = lines
+            else:  # torch merges the conditions, and does not say which of them it could not allow.
+                record.values = [RuntimeValue("condition", at) for at in lines[:_MOST_LINES]]
+        record_error(session, record, printed(error), traced, self._export.partial_graph)

@@ -13,6 +13,7 @@ from dynascope.recording.model import Location, Node, Stage, TensorInfo
 
 _OPERATOR = re.compile(r"(?!(?:aten|prims|torch|operator|math|higher_order)\.)(\w+)\.(\w+)(?:\.\w+)?")
 _CHECKED = re.compile(r"Error in op: torch\.ops\.(\S+)")
+_DTYPES = re.compile(r"expected dtype torch\.(\w+) but got torch\.(\w+)")
 _DIMENSION = re.compile(r"expected size (\d+)==(\d+), stride (\d+)==(\d+) at dim=(\d+)")
 
 
@@ -27,7 +28,10 @@ def mismatch_told(message: str) -> tuple[str, str] | None:
         what, real, fake = ("size", 0, 1) if sized else ("stride", 2, 3)
         said = (f"{what} {d[real]} in dimension {d[4]}, not {d[fake]}" for d in sized or dimensions)
         return operator, "; ".join(said)
-    return (operator, message.partition("\n")[0]) if checked else None
+    if dtypes := _DTYPES.search(message):
+        return operator, f"dtype {dtypes[2]}, not {dtypes[1]}"
+    said = message.partition("\n")[0]
+    return (operator, f"something else ({said})") if checked else None
 
 
 def mismatch_in(stage: Stage, failed: list[Node], variables: Mapping[str, object]) -> tuple[Node, str] | None:

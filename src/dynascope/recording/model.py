@@ -265,7 +265,7 @@ class Graph:
 class RuntimeValue:
     """Something that tracing could not know, since it depends on a tensor's contents."""
 
-    kind: str  # value, or size.
+    kind: str  # value, or size; condition for a test of a dynamic size that an export may not allow.
     location: Location | None = None  # The line that made it.
     symbol: str = ""  # Its name in a condition, such as u0.
 

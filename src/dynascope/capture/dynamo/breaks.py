@@ -83,9 +83,11 @@ class Breaks(Observer):
         ):
             error, message = cause, f"{cause.msg}\n{message}"  # Older releases drop the break itself.
         self._attempt.unsupported = (message, list(error.real_stack or ()))
-        if error is not cause:
-            whole = hooks.TRACING_WHOLE.above(sys._getframe())
-            self._attempt.enclosing = str(whole.f_locals["description"]) if whole else ""
+        if whole := hooks.TRACING_WHOLE.above(sys._getframe()):
+            self._attempt.enclosing = str(whole.f_locals["description"])
+        elif not isinstance(cause, exc.Unsupported):  # Or else it only says why that one cannot resume.
+            self._attempt.enclosing = ""
+        self._attempt.enclosing = getattr(cause, "_hop_name", None) or self._attempt.enclosing
         if message.startswith("Data-dependent branching"):
             self._attempt.tested = tested_tensor(self.session)
 

@@ -127,7 +127,7 @@ function entryCard(part, entry) {
         "Made because",
         failures.map((failure, i) => [h("div", entry.recompile.causes[i]), guardLink(part, failure)]),
       ],
-      ["Limit", entry.recompile?.hit_limit && `${entry.recompile.limit} was hit, so the call ran eagerly`],
+      ["Limit", entry.recompile?.hit_limit && `${entry.recompile.limit} was hit, so nothing was compiled`],
       [
         "Breaks at",
         entry.breaks.map((found) =>

@@ -158,7 +158,7 @@ function recompileCard(part, group, where, only) {
     group.hit_limit ? "bad" : group.normal ? "" : "warn",
     group.cause,
     [
-      group.hit_limit && "hit the recompile limit, now eager",
+      group.hit_limit && `hit the recompile limit, ${group.raised ? "which raised" : "now eager"}`,
       counted(group.count, "recompile"),
       group.seconds && duration(group.seconds),
       only,
