@@ -1,11 +1,14 @@
 """docs/diagnosing.md: its examples print what it shows, its fixes work, and it names every JSON key."""
 
+import functools
+import linecache
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 from diagnosing.support import command, write_dump
+from manual import FENCED, quotes, read
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "diagnosing.md").read_text("utf-8")
 TRAINING, LIVE, DISPATCHER = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
@@ -59,3 +62,23 @@ def test_every_json_key_is_documented(tmp_path):
     documented = set(re.findall(r"\w+", MANUAL.partition("\n## JSON")[2]))
     for words in (["why", tmp_path, "--max-breaks", 1], ["why", a, "model.py:2"], ["diff", a, b]):
         assert set(keys(command(*words, "--json").json)) <= documented
+
+
+def test_the_training_loop_is_fixed_as_the_manual_says(torch, capture, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
+    source, script, losses = read("examples/checkpointed.py"), tmp_path / "checkpointed.py", []
+    for language, text in FENCED.findall(read("docs/fixing.md")):
+        if language == "diff":
+            old, new = (re.sub(rf"(?m)^\{sign}.*\n|^.", "", text) for sign in "+-")
+            assert source.count(old) == 1
+            source = source.replace(old, new)
+            continue
+        script.write_text(source, "utf-8")
+        linecache.checkcache(str(script))
+        torch.compiler.reset()
+        with capture() as run:
+            runpy.run_path(str(script))
+        losses.append(capsys.readouterr().out)
+        answer = command("why", run.root).out
+        assert quotes(text.partition("$ dynascope why dump\n")[2], answer), answer
+    assert losses == [losses[0]] * 3

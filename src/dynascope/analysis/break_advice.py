@@ -210,13 +210,9 @@ def costs(part: Part, breaks: list[GraphBreak]) -> list[str]:
             or part.function(compilation.function).resume_of
         ):
             continue
-        graphs = [
-            g
-            for g in recording.graphs
-            if not (found.training and g.first_call and not g.first_call.grad_enabled)
-        ]
-        if not any(part.function_of(graph).id == compilation.function for graph in graphs):
+        own = [graph for graph in recording.graphs if part.function_of(graph).id == compilation.function]
+        if all(found.training and graph.first_call and not graph.first_call.grad_enabled for graph in own):
             when = " in training" if found.training else ""
-            rest = "" if graphs else ", and nor did anything else"
+            rest = ", and nor did anything else" if len(own) == len(recording.graphs) else ""
             said.append(f"{part.name(compilation.function)} never ran compiled{when}{rest}")
     return list(dict.fromkeys(said))[:3]

@@ -84,6 +84,8 @@ def _advised(diagnosis: Diagnosis) -> Iterator[str]:
             yield f"{DYNAMO}.reorderable_logging_functions.add(print)"
         elif "warnings.warn" in found.cause:
             yield f"{DYNAMO}.reorderable_logging_functions.add(warnings.warn)"
+    for error in diagnosis.errors:
+        yield from error.settings
     for group in diagnosis.recompiles:
         yield from group.settings
 
