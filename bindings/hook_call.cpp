@@ -56,6 +56,22 @@ PyObject* call_hooked(PyObject* /*module*/, PyObject* args, PyObject* kwargs) {
     return result;
 }
 
+// call_for_files(prefix, callback, code, *rest) calls callback(code, *rest) if the code's file starts so.
+// For all other code no bytecode runs, so no signal handler runs where Python would drop its exception.
+PyObject* call_for_files(PyObject* /*module*/, PyObject* args) {
+    PyObject* code = PyTuple_GetItem(args, 2);
+    PyObject* file = code == nullptr ? nullptr : PyObject_GetAttrString(code, "co_filename");
+    if (file == nullptr) return nullptr;
+    const Py_ssize_t matches = PyUnicode_Tailmatch(file, PyTuple_GetItem(args, 0), 0, PY_SSIZE_T_MAX, -1);
+    Py_DECREF(file);
+    if (matches <= 0) return matches < 0 ? nullptr : Py_NewRef(Py_None);
+    PyObject* rest = PyTuple_GetSlice(args, 2, PyTuple_Size(args));
+    if (rest == nullptr) return nullptr;
+    PyObject* result = PyObject_Call(PyTuple_GetItem(args, 1), rest, nullptr);
+    Py_DECREF(rest);
+    return result;
+}
+
 }  // namespace
 
 void bind_hook_call(nanobind::module_& module) {
@@ -64,6 +80,8 @@ void bind_hook_call(nanobind::module_& module) {
                                    reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_hooked)),
                                    METH_VARARGS | METH_KEYWORDS, nullptr};
     module.attr("call_hooked") = nanobind::steal(PyCFunction_New(&description, nullptr));
+    static PyMethodDef filter{"call_for_files", call_for_files, METH_VARARGS, nullptr};
+    module.attr("call_for_files") = nanobind::steal(PyCFunction_New(&filter, nullptr));
 }
 
 }  // namespace dynascope

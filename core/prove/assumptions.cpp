@@ -7,6 +7,7 @@ namespace dynascope::proving {
 namespace {
 
 constexpr std::string_view kUtilities = "__import_torch_dot__dynamo_dot_utils";
+constexpr std::string_view kIsProfiling = "__import_torch_dot_autograd_dot_profiler._is_profiler_enabled";
 constexpr std::string_view kMade = "new(";
 // Those that the text may need although the frame does not name them.
 constexpr std::string_view kBuiltins[] = {
@@ -142,6 +143,10 @@ std::optional<Term> Assumptions::fixed(Place place, bool is_original) {
     const std::string_view name = terms_[place.key].text;
     std::optional<Term> value;
     Paths known = is_original ? paths(place) : Paths();
+    // Newer torch asks this only in order to skip the profiler's marks.
+    if (std::ranges::count(known, kIsProfiling) > 0 &&
+        std::ranges::count(original_.code.names, "record_pregraph_bytecode_enter") > 0)
+        return terms_.boolean(false);
     for (const std::string& path : known) {
         const auto spelled = facts_.spellings.find(path);
         if (spelled != facts_.spellings.end()) value = spelling(spelled->second);

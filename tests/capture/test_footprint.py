@@ -1,5 +1,6 @@
 """What a capture leaves in the process and its caches: nothing."""
 
+import contextlib
 import gc
 import os
 import shutil
@@ -16,6 +17,8 @@ from dynascope.cli import main
 from dynascope.recording import Writer, load
 
 torch = pytest.importorskip("torch")
+from dynascope.capture.exceptions import Exceptions  # noqa: E402
+
 pytestmark = pytest.mark.usefixtures("torch")
 
 
@@ -172,6 +175,38 @@ def test_a_budget_is_not_kept_by_what_was_not_seen(tmp_path, capsys, blindness):
             shutil.rmtree(folder)
     assert main(["why", str(folder), "--max-breaks", "5"]) == 2
     assert "cannot show that the budget was kept" in capsys.readouterr().err
+
+
+def breaks_in_a_loop(x):
+    for _ in range(2):
+        x = x + 1
+        torch._dynamo.graph_break()
+    return x
+
+
+@pytest.mark.parametrize("blindness", ["in another dump", "given up earlier", "exception", ""])
+def test_nor_by_a_clean_function_beside_it(tmp_path, blindness):
+    compiled = torch.compile(breaks_in_a_loop if "given up" in blindness else broken, backend="eager")
+    with dynascope.prepare_debug(tmp_path / "other") if "dump" in blindness else contextlib.nullcontext():
+        if blindness in ("in another dump", "given up earlier"):
+            compiled(torch.ones(2))
+    with contextlib.suppress(OSError), dynascope.prepare_debug(tmp_path / "dump"):
+        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(2))
+        if blindness == "exception":
+            raise OSError
+        if blindness:
+            compiled(torch.ones(2))
+    assert main(["why", str(tmp_path / "dump"), "--max-breaks", "0"]) == (2 if blindness else 0)
+
+
+def test_an_unwinding_frame_of_the_programs_runs_no_code_of_ours(capture, monkeypatch):
+    """A signal handler could run in it, and Python drops an exception while it frees a generator."""
+    heard = []
+    monkeypatch.setattr(Exceptions, "_unwound", lambda *arguments: heard.append(arguments))
+    with capture(), contextlib.suppress(ZeroDivisionError):
+        any(value for value in (1, 2))
+        sum(1 / value for value in (0,))
+    assert heard == []
 
 
 def test_timings_that_were_added_between_blocks_stay(tmp_path):

@@ -66,7 +66,7 @@ def test_a_broken_entry_says_what_changed(entry, problem):
 def test_only_loggers_and_warnings_are_patched_without_the_table():
     package = Path(dynascope.__file__).parent
     users = {path.name for path in package.rglob("*.py") if re.search(r"patch_attribute\(", path.read_text())}
-    assert users == {"patching.py", "listening.py", "logs.py", "warning_lines.py"}
+    assert users == {"patching.py", "listening.py", "logs.py", "places.py"}
 
 
 def test_patches_can_end_out_of_order():

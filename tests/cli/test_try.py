@@ -52,7 +52,7 @@ def test_the_lines_to_paste_do_what_was_measured(python, tmp_path):
     assert "not measured" not in measured
     assert "results agree through call 4; gradients agree through call 4" in measured
     assert "train.py:11" in left
-    assert "train.py:10" not in left
+    assert "\n  train.py:10" not in left
 
     source = (tmp_path / "train.py").read_text().replace("import torch\n", f"import torch\n{lines}\n")
     pasted = python("-m", "dynascope", "run", "new.py", "--json", "two words", files={"new.py": source})

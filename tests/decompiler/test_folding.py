@@ -57,6 +57,19 @@ def test_the_profilers_marks_and_dynamos_deletions_go():
     ) == ["__compiled_fn_1(a)", "del b.spare", "return b"]
 
 
+def test_marks_that_wait_for_a_profiler_go():
+    assert after(
+        "tmp_1 = __import_torch_dot_autograd_dot_profiler._is_profiler_enabled",
+        f"tmp_2 = {UTILS}",
+        "tmp_3 = None",
+        "if tmp_1:\n    tmp_3 = tmp_2.record_pregraph_bytecode_enter()",
+        "tmp_4 = a.x",
+        "if tmp_3 is not None:\n    tmp_2.record_pregraph_bytecode_exit(tmp_3)",
+        "__compiled_fn_1(tmp_4)",
+        "return b",
+    ) == ["__compiled_fn_1(a.x)", "return b"]
+
+
 def test_a_users_local_with_a_name_like_dynamos_stays():
     before = ["tmp_1 = a.x", "tmp_2 = a.y", "return tmp_2, tmp_1, __compiled_fn_1"]
     assert after(*before, users_locals=["tmp_1"]) == ["tmp_1 = a.x", "return a.y, tmp_1, __compiled_fn_1"]

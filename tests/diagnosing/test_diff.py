@@ -118,7 +118,7 @@ def test_swapped_inputs_differ(record):
 
 
 PRELUDE = """
-import torch, types
+import torch, types, zlib
 LOG, STATE, _scale_1, _scale_2 = [], types.SimpleNamespace(), 'a', 'a'
 
 @torch._dynamo.assume_constant_result
@@ -128,6 +128,15 @@ def constant():
 @torch.compiler.allow_in_graph
 def opaque(x):
     return x * {opaque}
+
+SUM, FACTOR, _log_c1, _log_c2 = zlib.{checksum}, {factor}, [], []
+
+@torch.compiler.allow_in_graph
+def scaled(x):
+    return x * FACTOR
+
+def hook(gradient):
+    return gradient * {hook}
 
 class Scale(torch.autograd.Function):
     @staticmethod
@@ -158,12 +167,28 @@ PAIRS = {
     "eager loop": ("for _ in range(2):\n        print(end=''); x = x * {}", 2, 3),
     "tensor constant": ("return x[0, :2] + constant()", {"constant": 2.0}, {"constant": 3.0}),
     "opaque function": ("return opaque(x)", {"opaque": 2}, {"opaque": 3}),
+    "global called at a break": (
+        "y = x + 1; return y, SUM(b'a')",
+        {"checksum": "crc32"},
+        {"checksum": "adler32"},
+    ),
+    "global read eagerly": (
+        "for _ in range(2):\n        print(end=''); x = x * FACTOR",
+        {"factor": 2},
+        {"factor": 3},
+    ),
+    "global of an opaque function": ("return scaled(x)", {"factor": 2}, {"factor": 3}),
+    "gradient hook": ("WEIGHT.register_hook(hook); return x * WEIGHT", {"hook": 2}, {"hook": 3}),
+    "name like Dynamo's": ("_log_c{}.append(1); return x + 1", 1, 2),
+    "string like a device": ("return x + 1, 'cuda:{}'", 0, 1),
+    "string like a comment": ("for _ in range(2):\n        print(end='''\n # {}\n'''[:0]); x = x * 2", 1, 2),
     "custom backward": ("return Scale.apply(x * WEIGHT)", {"backward": 2}, {"backward": 3}),
 }
 
 
 def program(body, variant):
-    filling = {"constant": 0, "opaque": 0, "backward": 0} | (variant if isinstance(variant, dict) else {})
+    filling = dict.fromkeys(("constant", "opaque", "backward", "factor", "hook"), 0) | {"checksum": "crc32"}
+    filling |= variant if isinstance(variant, dict) else {}
     weight = "WEIGHT = torch.ones(1, requires_grad=True)\n"
     return f"{PRELUDE.format(**filling)}{weight}def step(x, w):\n    {body.format(variant)}\n"
 

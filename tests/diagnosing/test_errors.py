@@ -319,7 +319,12 @@ def test_a_build_error_is_not_cut_before_its_reason():
     [
         ("y = x * n", None),
         ("y = torch.log(x * n)", None),
-        ("m = n + 1\n    if m > 2:\n        x = -x", "branch"),
+        ("m = n + 1\n    if m > 2:\n        x = -x", "select"),
+        ("n = 3\n    for i in range(n):\n        x = -x", None),
+        ("if config.n:\n        x = -x", None),
+        ("y = x[:n].sum() + torch.ones(n)", None),
+        ("y = layers[n](x)", "unknown"),
+        ("y = x * math.log(n)", "unknown"),
         ("y = x * n\n    if y.ndim > 2:\n        x = -x", None),
         ("for i in range(n):\n        x = -x", "loop"),
         ("assert n > 0", "check"),
@@ -330,3 +335,92 @@ def test_who_needs_a_number_that_was_read(later, kind):
     lines = f"def f(x):\n    n = x.sum().item()\n    {later}\n".split("\n")
     use = needs.first_use(lines, 2, of_size=False)
     assert (use and use.kind) == kind
+
+
+@pytest.mark.parametrize(
+    ("later", "kind"),
+    [
+        ("for value in kept:\n        x = x + value", "loop"),
+        ("y = kept * 2\n    if len(y) > 2:\n        x = -x", "select"),
+        ("y = kept.sum(0, keepdim=True)\n    if len(y) > 2:\n        x = -x", None),
+    ],
+)
+def test_who_needs_a_size(later, kind):
+    use = needs.first_use(f"def f(x):\n    kept = x[x > 0]\n    {later}\n".split("\n"), 2, of_size=True)
+    assert (use and use.kind) == kind
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("if m.any():\n    y[m] += g(x[m])", "shortcut"),
+        (
+            "for g in gs:\n    if not len(i):\n        continue\n    y[i] += g(x)\nreturn y.mean()",
+            "shortcut",
+        ),
+        ("if x.numel() == 0:\n    return x.new_zeros(())\nreturn x.sum()", "shortcut"),
+        ("if x.numel() == 0:\n    return x.new_zeros(())\nreturn x.mean()", "select"),
+        ("if x.numel() == 0:\n    return y - 1\nreturn x.sum()", "select"),
+        ("if not m.any():\n    return 0\nreturn x[m].sum() / m.sum()", "select"),
+        ("if x.isnan().any():\n    x = torch.zeros_like(x)", "select"),
+        ("if m.any():\n    x = x.clamp(-9, 9)", "select"),
+        ("if n.max() > 4:\n    x = x[:, :4]", "branch"),
+        ("if x.isnan():\n    return None\nreturn x", "branch"),
+        ("if not self.ready:\n    self.start(x)", "branch"),
+        ("global N\nif x > 0:\n    N += 1", "branch"),
+        ("if x > 0:\n    raise E", "check"),
+        ("try:\n    if x > 0:\n        raise E\nexcept E:\n    pass", "branch"),
+    ],
+)
+def test_what_a_branch_is_for(body, kind):
+    lines = ["def f():", *(f"    {line}" for line in body.split("\n"))]
+    assert needs.use_at(lines, next(n for n, line in enumerate(lines, 1) if " if " in line)) == kind
+
+
+def recompiles(outcome):
+    return [(group["origin"], group["fix"], group["normal"]) for group in outcome.answer["recompiles"]]
+
+
+def test_a_size_is_not_said_to_need_marking_if_the_code_tells_the_calls_apart(run):
+    outcome = run("""
+        def run():
+            f = compile(lambda x: torch.cat([part.softmax(0) for part in x.split(4)]))
+            return [f(torch.ones(n)) for n in (8, 12)]
+    """)
+    assert recompiles(outcome) == [("condition", "", False)]
+
+
+def test_a_normal_change_does_not_hide_a_parameters_size(run):
+    outcome = run("""
+        class Block(nn.Linear):
+            def forward(self, x):
+                return super().forward(x.sin())
+        def run():
+            first, second = Block(4, 4), Block(4, 8)
+            compile(second)(compile(first)(torch.ones(4)))
+    """)
+    assert recompiles(outcome) == [("static", "dynamic_sources", False)]
+
+
+def test_a_scheduler_that_set_nothing_is_not_blamed(run):
+    outcome = run("""
+        def run():
+            weight = nn.Parameter(torch.ones(2))
+            weight.grad = torch.ones(2)
+            optimizer = torch.optim.SGD([weight], lr=0.5)
+            step = compile(optimizer.step, backend="eager")
+            idle = torch.optim.lr_scheduler.StepLR(optimizer, 9)
+            for rate in (0.1, 0.2):
+                optimizer.param_groups[0]["lr"] = rate
+                step()
+    """)
+    assert "a scheduler or your own code rewrites" in outcome.text
+
+
+def test_a_saved_tensor_that_the_caller_changes(run):
+    outcome = run("""
+        def run():
+            y = compile(lambda x: x.exp())(torch.ones(2, requires_grad=True))
+            y.add_(1).sum().backward()
+    """)
+    assert outcome.answer["exceptions"][0]["fix"] == "out_of_place"

@@ -76,7 +76,7 @@ def test_a_node_matches_its_own_layer_only(panes):
 
 def test_decompiled_code_and_its_bytecode(panes):
     page = panes("new_bytecode,transformed")
-    click_line(page, "new_bytecode", "(graph_out_0)")
+    click_line(page, "new_bytecode", "__compiled_fn_")
     assert " = __compiled_fn_" in lit(page, "transformed")
     assert pane(page, "transformed").get_by_role("link").count() == 2  # Each branch's resume function.
     pane(page, "transformed").locator(".line", has_text="__resume_at").last.locator("code").click()

@@ -43,7 +43,7 @@ CRAWL = """async () => {
     }
     if (document.querySelector("img, b > b, script:not([type])")) throw new Error(`markup in ${address}`);
     texts.push(document.querySelector("main").textContent);
-    for (const link of document.querySelectorAll("a")) {
+    for (const link of document.querySelectorAll("a:not([href^='https://meta-pytorch.github.io/'])")) {
       const next = link.getAttribute("href");
       const kind = next.replace(/(at|guard|path)=[^&]*/g, "");
       if (!addresses.includes(next) && (kinds.get(kind) ?? 0) < 1) addresses.push(next);

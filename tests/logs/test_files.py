@@ -86,8 +86,9 @@ def test_as_saved_or_copied(save, content):
         (gzip.compress(LOG.encode())[:-12], "cannot be read to its end"),
         (LOG + writing.record("compilation_metrics", [1], id="5/0"), "not in the form"),
         (LOG + writing.record("link") + "\torphan\n", "lost its header"),
+        (LOG.split("\n", 2)[2], "its beginning"),
     ],
-    ids=["payload", "header", "prefix", "line", "edited", "unneeded", "gzip", "shape", "orphan"],
+    ids=["payload", "header", "prefix", "line", "edited", "unneeded", "gzip", "shape", "orphan", "tail"],
 )
 def test_damage_is_named_and_no_budget_passes(save, content, said):
     path = save(content)
@@ -127,12 +128,13 @@ def test_no_value_in_a_header_makes_it_crash(save, tmp_path):
         (bytes(range(256)), "no record"),
         (LOG.encode("utf-16"), "UTF-16"),
         (LOG.replace("\n", "\r"), "CR alone"),
+        (LOG.expandtabs(4), "spaces for its tabs"),
         (
             "V1225 15:02:14.475000 7 torch/_dynamo/guards.py:1] [0/1] [__recompiles] Recompiling\n",
             "TORCH_TRACE=DIR",
         ),
     ],
-    ids=["empty", "text", "binary", "utf16", "cr", "torch_logs"],
+    ids=["empty", "text", "binary", "utf16", "cr", "pasted", "torch_logs"],
 )
 def test_a_file_that_is_no_log_gets_one_line(save, tmp_path, content, said):
     for words in (["why"], ["report"], ["import", "-o", tmp_path / "dump"]):
@@ -210,6 +212,51 @@ def test_ranks_beside_other_files(save, tmp_path):
             "fx_graph miss",
             "fx_graph hit",
         ]
+
+
+@pytest.mark.parametrize(("second", "said"), [(None, "no dump here of rank 1"), ("", "rank 1 is empty")])
+def test_a_rank_without_a_log_keeps_no_budget(save, tmp_path, second, said):
+    for rank, text in enumerate((LOG, second, LOG)):
+        if text is not None:
+            save(text, f"dedicated_log_torch_trace_rank_{rank}_x.log")
+    result = command("why", tmp_path, "--max-breaks", 9)
+    assert (result.status, said in result.out) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"dedicated_log_torch_trace_launcher.log": "", "node/dedicated_log_torch_trace_x.log": LOG},
+        {"manifest.json": '{"job": 1}', "dedicated_log_torch_trace_x.log": LOG},
+        {"node/trace.log": LOG},
+    ],
+    ids=["under an empty log", "beside another manifest", "renamed below"],
+)
+def test_a_log_is_found_in_its_folder(save, tmp_path, files):
+    for name, text in files.items():
+        save(text, f"job/{name}")
+    assert verdict(tmp_path / "job") == verdict(save(LOG))
+
+
+def test_a_rank_in_a_records_header_counts_before_a_number_in_the_name(save):
+    assert imported(save(writing.log(rank=2), "lora_rank16.log")).recording.rank == 2
+
+
+def test_a_log_that_came_after_its_folders_import_is_named(save, tmp_path):
+    save(LOG, "dedicated_log_torch_trace_a.log")
+    assert command("import", tmp_path, "-o", tmp_path).status == 0
+    assert verdict(tmp_path)["problems"] == []
+    later = (tmp_path / "manifest.json").stat().st_mtime + 60
+    os.utime(save(LOG, "dedicated_log_torch_trace_b.log"), (later, later))
+    assert "trace_b.log is newer" in verdict(tmp_path)["problems"][0]
+
+
+def test_precompiled_code_is_unseen_and_no_sign_of_a_killed_job(save):
+    start = writing.record("dynamo_start", {"stack": [{"line": 9, "name": "other", "filename": 1}]}, id="1/0")
+    path = save(LOG + start + writing.phase("precompile_load_guards", "B", 99, id="1/0"))
+    result = command("why", path, "--max-breaks", 9)
+    assert (result.status, "killed" in result.out) == (2, False)
+    assert "other came compiled from torch's precompile cache" in result.out
 
 
 def test_ranks_that_were_joined_into_one_file(save):

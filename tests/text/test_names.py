@@ -24,3 +24,4 @@ def test_a_short_name_never_shadows_a_global():
 def test_an_address_goes_unless_it_is_in_a_string():
     text = "L['a'] == '<f at 0x7f0012345678>', type=<function f at 0x7f0012345678>"
     assert Shortener()(text) == "L['a'] == '<f at 0x7f0012345678>', type=<function f>"
+    assert Shortener()("bad record at 0xDEADBEEF, in shard 3") == "bad record at 0xDEADBEEF, in shard 3"

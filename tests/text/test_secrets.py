@@ -36,6 +36,7 @@ def test_names_that_suggest_a_secret(name):
         "HF_TOKEN_PATH",
         "AUTHOR",
         "MONKEY",
+        "KEY_DTYPE",
     ],
 )
 def test_names_that_do_not(name):
@@ -70,3 +71,20 @@ def test_a_log_names_its_own_secrets():
     secrets = Secrets()
     secrets.learn_from(f"G['os'].environ._data[b'HF_TOKEN'] == b'{TOKEN}'")
     assert secrets.mask(f"Bearer {TOKEN}") == "Bearer <masked HF_TOKEN>"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("mysecretword", "'postgres://app:mysecretword@db'"),
+        ("sk-Live9f8e7d6c5b4a3210f", "g_sk_live9f8e7d6c5b4a3210f_"),
+    ],
+)
+def test_a_secret_inside_other_text(value, text):
+    assert value[-8:] not in Secrets().learn({"DB_PASSWORD": value}).mask(text)
+
+
+def test_a_global_in_a_log_that_is_named_like_a_secret():
+    secrets = Secrets()
+    secrets.learn_from(f"G['TOKEN'] == '{TOKEN}' and G['EOS_TOKEN'] == 'end'")
+    assert secrets.mask(f"{TOKEN} 'end'") == "<masked TOKEN> 'end'"

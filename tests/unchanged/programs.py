@@ -290,3 +290,60 @@ def failures_while_tracing():
         except Exception as error:
             seen.append(type(error).__name__)
     return seen
+
+
+@program
+def a_log_record_from_a_graph_break():
+    class Places(logging.Filter):
+        def filter(self, record):
+            called(f"{record.filename}:{record.lineno} in {record.funcName}")
+
+    def step(x):
+        y = x + 1
+        log.warning("halfway")
+        return y * 2
+
+    log.addFilter(Places())
+    return eager(step)(torch.ones(2))
+
+
+@program
+def hooks_of_a_subclass_and_of_a_backends_result():
+    class Wrapper(torch.Tensor):
+        @staticmethod
+        def __new__(cls, inner):
+            return torch.Tensor._make_wrapper_subclass(cls, inner.shape)
+
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __tensor_flatten__(self):
+            return ["inner"], None
+
+        @staticmethod
+        def __tensor_unflatten__(parts, *_):
+            return Wrapper(parts["inner"])
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if not torch.compiler.is_dynamo_compiling() and function == torch.Tensor.device.__get__:
+                called("device")
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **(kwargs or {}))
+
+        @classmethod
+        def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+            return Wrapper(function(args[0].inner, *args[1:]))
+
+    class Compiled:
+        def __call__(self, x):
+            return [x]
+
+        def __getattr__(self, name):
+            called(name)
+            raise AttributeError(name)
+
+    return (
+        torch.compile(lambda x: x + 1, backend=lambda *_: Compiled())(torch.ones(2)),
+        eager(lambda x: x.sin())(Wrapper(torch.ones(2))).inner,
+    )

@@ -17,10 +17,12 @@ _BY_USE = {
     "check": "assert_async",
     "shortcut": "drop_shortcut",
     "loop": "loop_outside",
-    "effects": "branch_outside",
+    "select": "select",
     "text": "read_outside",
 }
-_OPERATORS_RULES = re.compile(r"torch/(_refs|_decomp|_prims|_meta_registrations|_inductor)")
+_OPERATORS_RULES = re.compile(
+    r"torch/(_refs|_decomp|_prims|_meta_registrations|_inductor|nn/modules/container)"
+)
 _TORCHS_WRAPPERS = re.compile(
     r"torch[./](optim|distributed|nn[./]parallel)[./]|OptimizerVariable|Optimizer\."
 )
@@ -115,22 +117,19 @@ def _lines(part: Part, found: GraphBreak) -> tuple[list[str], int]:
 
 
 def _for_decision(part: Part, found: GraphBreak, cause: BreakCause) -> Fix:
-    use = needs.use_at(*_lines(part, found))
     is_size = bool(found.values) and all(value.kind == "size" for value in found.values)
-    if use == "branch" and is_size and _EMPTINESS.fullmatch(found.condition):
-        use = "shortcut"
+    tests_emptiness = is_size and bool(_EMPTINESS.fullmatch(found.condition))
+    use = needs.use_at(*_lines(part, found), tests_emptiness=tests_emptiness)
     if not use and cause.kind != "data_dependent_branch":
         can_state = found.values and re.search(r"[<>]|Eq|Ne", found.condition)
-        return fix("state_condition", found.condition) if can_state else fix("call_outside")
-    return _for_use(use, is_size)
+        return fix("state_condition", found.condition) if can_state else Fix()
+    return _for_use(use or "select", is_size)  # Such as `a and b`, or `max(a, b)`.
 
 
 def _for_use(use: str, is_size: bool, also: str = "") -> Fix:
-    if is_size and use not in ("shortcut", "effects"):
-        return fix(
-            "read_outside" if use in ("text", "check") else "loop_outside" if use == "loop" else "mask"
-        )
-    return fix(_BY_USE.get(use, "select"), also=also if use == "shortcut" else "")
+    if is_size and use in ("select", "check"):
+        return fix("mask" if use == "select" else "read_outside")
+    return fix(_BY_USE.get(use, "branch_outside"), also=also if use == "shortcut" else "")
 
 
 def _for_read(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
@@ -140,7 +139,7 @@ def _for_read(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
     compilation = part.compilations.get(found.compilation)
     is_set = bool(compilation and compilation.config.get(name) == "True")
     use = needs.first_use(*_lines(part, found), of_size=is_size)
-    if use and found.location:
+    if use and use.kind != "unknown" and found.location:
         at = part.places.at(replace(found.location, line=use.line))
         facts = [Fact(f"its {'size' if is_size else 'value'} is needed at", "", at)] * (
             use.line != found.location.line
@@ -153,7 +152,11 @@ def _for_read(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
         or "no meta kernel" in found.reason.lower()
     ):
         return Advice(fix=fix("mask" if is_size else "keep_tensor"))
-    return Advice(fix=fix(setting))
+    given = fix(setting)
+    if use:
+        doubt = f"That may only move the break to line {use.line}, which Python may need it for"
+        given = given._replace(text=f"{given.text}. {doubt}; `dynascope try` finds out")
+    return Advice(fix=given)
 
 
 def _shows_a_read_value(part: Part, found: GraphBreak) -> bool:

@@ -10,13 +10,10 @@ SCALARS, SHAPES = "capture_scalar_outputs", "capture_dynamic_output_shape_ops"
 
 FIXES = {
     "select": (
-        "compute both sides and choose with `torch.where(condition, a, b)`. Both then run, so a NaN in the "
-        "side not chosen can reach the gradients, and side effects and random draws happen for both"
+        "if both sides give tensors of one shape, choose with `torch.where(condition, a, b)`. Both then run, "
+        "so a NaN in the side not chosen can reach the gradients, and side effects happen for both"
     ),
-    "branch_outside": (
-        "take this decision in plain Python, outside the compiled function, and compile each side. "
-        "`torch.where` would not do, since a side changes state"
-    ),
+    "branch_outside": "decide this in plain Python, outside the compiled function, and compile each side",
     "assert_async": (
         'write the check as `torch._assert_async(condition, "message")`, on a tensor that is true when all '
         "is well. It then raises RuntimeError, and on a GPU a failure ends the process's use of the device"

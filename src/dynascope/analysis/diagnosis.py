@@ -131,7 +131,9 @@ def _sentences(parts: Sequence[Part], sentences: Callable[[Part], Iterable[str]]
 
 
 def _missing_ranks(parts: Sequence[Part]) -> list[str]:
-    size = min(max(part.recording.world_size or 0 for part in parts), 2**20)
+    # A log does not know how many there were.
+    sizes = (part.recording.world_size or (part.recording.rank or 0) + 1 for part in parts)
+    size = min(max(sizes), 2**20)
     present = {part.label for part in parts}
     missing = [label for rank in range(size) if (label := f"rank_{rank}") not in present]
     return [f"no dump here of {name_ranks(missing)}"] if 0 < len(missing) < size else []
@@ -143,6 +145,7 @@ def blind_spots(parts: Sequence[Part]) -> list[str]:
     found += [f"not all compiled code was seen ({text})" for text in _sentences(parts, _unseen)]
     for recording in (part.recording for part in parts):
         found += ["the recording did not finish"] * (not recording.complete)
+        found += [f"the program ended early, with {recording.ended_by}"] * bool(recording.ended_by)
         found += [f"capture failed at {fault.task}" for fault in recording.faults]
     if not any(part.recording.compilations or part.recording.graphs for part in parts):
         found.append("the recording holds no compilation")

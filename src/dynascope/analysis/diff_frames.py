@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import re
 import textwrap
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
+from dynascope.analysis.diff_guards import changed_settings
 from dynascope.analysis.difference import Difference, only_in, pair_up
 from dynascope.analysis.graphs import without_device_index
 from dynascope.analysis.parts import Part
 from dynascope.recording.model import HARMLESS_SKIPS, Compilation, Location, SkippedFrame
-from dynascope.text.literals import blanked
 from dynascope.text.names import RESUME_PREFIX, plain_name, without_serial_number
 from dynascope.text.syntax import try_parse
 
+_DEVICE = re.compile(r"\bdevice\([^()]*\)")
 _UNSPELT = re.compile(r"# __co_consts\[\d+\] is (.*)")  # A constant that has no literal.
 
 
@@ -47,6 +49,12 @@ def compare_transformed_code(
         x, y = change
         places = a.places.maybe(x.location), b.places.maybe(y.location)
         yield Difference("code", function, "the code around its graph differs", x.shown, y.shown, *places)
+    elif (
+        old.transformed
+        and new.transformed
+        and (values := changed_settings(old.transformed.globals, new.transformed.globals))
+    ):
+        yield Difference("code", function, "a global that the code around its graph uses differs", *values)
     elif not same_source and any(line.compared.startswith("<code") for line in after):
         yield Difference(
             "unseen", function, "its source differs, and it makes a function that may run eagerly"
@@ -69,6 +77,10 @@ def compare_eager_frames(a: Part, b: Part) -> Iterator[Difference]:
                 places = a.places.maybe(change[0].location), b.places.maybe(change[1].location)
                 yield Difference(
                     "code", plain_name(new[0].name), "code that was not compiled differs", "", "", *places
+                )
+            elif values := changed_settings(old[0].globals, new[0].globals):
+                yield Difference(
+                    "code", plain_name(new[0].name), "a global that it reads eagerly differs", *values
                 )
         elif (frame := old or new) and frame[0].kind not in HARMLESS_SKIPS:
             place = (a if old else b).places.maybe(frame[0].location)
@@ -113,9 +125,13 @@ def _transformed_lines(part: Part, entry: Compilation) -> list[_Line] | None:
         each for node in tree.body if isinstance(node, ast.FunctionDef) for each in (node.args, *node.body)
     ]
     shown = [ast.unparse(statement).splitlines() for statement in statements]
-    _rename(tree)
+    _rename(tree, code.globals)
     lines = [
-        _Line(without_device_index(compared), original.strip(), places.get(getattr(statement, "lineno", 0)))
+        _Line(
+            _DEVICE.sub(lambda m: without_device_index(m[0]), compared),
+            original.strip(),
+            places.get(getattr(statement, "lineno", 0)),
+        )
         for statement, originals in zip(statements, shown, strict=True)
         for compared, original in zip(ast.unparse(statement).splitlines(), originals, strict=False)
     ]
@@ -123,7 +139,7 @@ def _transformed_lines(part: Part, entry: Compilation) -> list[_Line] | None:
     return [*lines, *(_Line(constant, constant) for constant in unspelt)]
 
 
-def _rename(tree: ast.Module) -> None:
+def _rename(tree: ast.Module, users_globals: Collection[str]) -> None:
     """Number the local variables, parameters first, and drop the counts from Dynamo's own names."""
     nodes = list(ast.walk(tree))
     shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
@@ -132,7 +148,8 @@ def _rename(tree: ast.Module) -> None:
     numbered = {name: f"<{number}>" for number, name in enumerate(names) if name not in shared}
     for node in nodes:
         if isinstance(node, ast.Name):
-            node.id = numbered.get(node.id) or without_serial_number(node.id)
+            is_users = node.id in users_globals or node.id in shared
+            node.id = numbered.get(node.id) or (node.id if is_users else without_serial_number(node.id))
         elif isinstance(node, ast.arg):
             node.arg = numbered.get(node.arg, node.arg)
         elif isinstance(node, ast.Constant) and str(node.value).startswith(RESUME_PREFIX):
@@ -155,9 +172,18 @@ def _source(part: Part, skip: SkippedFrame) -> list[_Line]:
             lines = lines[: len(inspect.getblock([f"{line}\n" for line in lines]))]
         except (tokenize.TokenError, SyntaxError):
             lines = lines[:1]
-    code = (line[: len(blanked(line).partition("#")[0])].rstrip() for line in lines)
+    code = _without_comments(lines)
     return [
         _Line(line, location=Location(at.file, number, at.function))
         for number, line in enumerate(textwrap.dedent("\n".join(code)).split("\n"), at.line)
         if line
     ]
+
+
+def _without_comments(lines: list[str]) -> list[str]:
+    lengths = {}
+    with contextlib.suppress(tokenize.TokenError, SyntaxError):  # A resume function starts in mid-block.
+        for token in tokenize.generate_tokens(iter(f"{line.lstrip()}\n" for line in lines).__next__):
+            if token.type == tokenize.COMMENT:
+                lengths[token.start[0] - 1] = len(token.string)
+    return [line[: len(line) - lengths.get(number, 0)].rstrip() for number, line in enumerate(lines)]

@@ -15,12 +15,13 @@ from dynascope.parsers.breaks import parse_break
 from dynascope.recording.model import CompilerError, GraphBreak, RaisedException
 from dynascope.text.terminal import listed
 
+_CHANGED_IN_PLACE = r"()needed for gradient computation has been modified by an inplace operation"
 _KNOWN = [
     (r"no fake impl registered for <CustomOpDef\((\S+?)\)>", "register_fake"),
     (r"(\w+::\w+): attempted to run this operator with Meta tensors", "register_fake"),
     (r"Trying to backward through (\S+) but no autograd formula", "register_autograd"),
     (r"()You marked .* as dynamic but your code specialized it", "unmark"),
-    (r"()needed for gradient computation has been modified by an inplace operation", "out_of_place"),
+    (_CHANGED_IN_PLACE, "out_of_place"),
 ]
 _COMPILERS_OWN = ("InductorError", "InternalTorchDynamoError", "BackendCompilerFailed")
 
@@ -153,6 +154,9 @@ def describe_exception(part: Part, record: RaisedException, ranks: list[str]) ->
         error.facts.append(
             Fact("operator" if len(record.operators) == 1 else "one of the operators", operators)
         )
+    if not record.graph and re.search(_CHANGED_IN_PLACE, record.message):
+        error.facts.append(Fact("in", "the backward pass of compiled code, which had saved that tensor"))
+        error.advise(fix("out_of_place"))
     error.facts += [
         Fact("used at" if record.mismatch else "or at", "", at)
         for at in part.places.each(record.other_lines[:4])

@@ -24,12 +24,15 @@ FIXES = {
     "loop_outside": "move that loop out of the compiled function, and compile its body",
     "index_outside": "do the indexing with {} outside the compiled function, and pass in the item",
     "append_outside": "return the item, and append it to {} outside the compiled function",
-    "number_as_tensor": "make {} a tensor wherever it is set, as in torch.tensor({})",
+    "number_as_tensor": (
+        "make {} a tensor wherever it is set, as in torch.tensor({}). That rounds it to float32, "
+        "so give a dtype if you compute in float64"
+    ),
     "tensor_learning_rate": "give the optimizer its learning rate as a tensor, lr=torch.tensor({})",
     "fixed_momentum": "pass cycle_momentum=False to the scheduler",
-    "contiguous": "pass {}.contiguous()",
+    "contiguous": "pass {}.contiguous(). That can be a copy, so not if the function changes it in place",
     "one_dtype": "pass {}.to({})",
-    "one_number_type": "pass float({})",
+    "one_number_type": "pass float({}). An integer tensor that it meets then gives floats",
     "one_grad_context": "use torch.no_grad() in place of torch.inference_mode()",
     "setting_first": "choose {} once, before the first compiled call",
     "attribute_first": "set {} before the first call, as in __init__",
@@ -89,6 +92,9 @@ def describe_failure(failure: GuardFailure) -> str:
 def root_cause(failures: Sequence[GuardFailure]) -> GuardFailure:
     """The first, unless that is a size and another change would have recompiled even were it dynamic."""
 
+    def is_of_parameter(failure: GuardFailure) -> bool:
+        return failure.kind == "shape" and ", Parameter, " in failure.guard
+
     def rank(failure: GuardFailure) -> int:
         if failure.kind in ("other", "unread") or failure.subject.startswith("___stack"):
             return 4
@@ -100,6 +106,9 @@ def root_cause(failures: Sequence[GuardFailure]) -> GuardFailure:
             return 1
         return 3 if failure.made_by == "operator" else 2
 
+    # What is normal by itself must not hide a parameter's size, which never becomes dynamic.
+    if failures[0].kind == "requires_grad" and any(map(is_of_parameter, failures)):
+        return next(filter(is_of_parameter, failures))
     return min(failures, key=rank) if is_of_size(failures[0]) else failures[0]
 
 
@@ -195,7 +204,11 @@ def _condition(evidence: Evidence) -> Advice:
     if why is None:
         return Advice("the graph was traced under this condition; which line made it is not known")
     # A count of chunks or the like has no end of outcomes.
-    has_two_sides = evidence.repeats == 1 and not ("//" in failure.old and "==" in failure.old)
+    may_count = ("//" in failure.old and "==" in failure.old) or (failure.kind, failure.made_by) == (
+        "shape",
+        "operator",
+    )
+    has_two_sides = evidence.repeats == 1 and not may_count
     return Advice(f"{why}, so each outcome has its own graph", normal=has_two_sides)
 
 
@@ -287,11 +300,10 @@ def _integer(evidence: Evidence) -> Advice:
         why = "the number was not yet dynamic: torch first compiles for the value it sees. Now it is dynamic"
         return _make_dynamic(evidence, whose + why)
     if "index" in used:
-        return _fix(
-            f"{whose}it is used as an index, so each value has its own graph",
-            "index_outside",
-            failure.subject,
+        reason = (
+            "dynamic=False is set" if evidence.config.get("dynamic") == "False" else "it is used as an index"
         )
+        return _fix(f"{whose}{reason}, so each value has its own graph", "index_outside", failure.subject)
     if "loop" in used:
         return _fix(f"{whose}a loop is unrolled that many times", "loop_outside")
     is_held = "." in blanked(failure.subject) or failure.source.startswith("G[")

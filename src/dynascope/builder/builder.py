@@ -22,6 +22,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.Logged: run.append_log,
     events.Noted: run.add_note,
     events.RanUnseen: run.add_unseen,
+    events.EndedEarly: run.note_early_end,
     events.Faulted: run.add_fault,
     events.CheckBegan: run.add_check,
     events.FindingMade: run.add_finding,

@@ -178,6 +178,7 @@ class CodeTransformed(Event[Written]):
     verdict: str = ""
     standing: str = ""  # The verdict, as a sentence for the header.
     literal: str = ""
+    globals: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -270,6 +271,11 @@ class LimitHit(Event[None]):
 class CompilerFailed(Event[None]):
     error: CompilerError
     partial_graph: str = ""  # What had been traced, as FX prints it.
+
+
+@dataclass
+class EndedEarly(Event[None]):
+    exception: str  # Its type.
 
 
 @dataclass

@@ -79,6 +79,7 @@ def write_transformed_code(draft: Draft, event: events.CodeTransformed) -> event
         file.path,
         event.error,
         verdict=event.verdict,
+        globals=event.globals,
         literal=event.literal.split("\n")[:-1],
         links=[replace(link, line=link.line + shift) for link in event.links],
         original_bytecode=event.original_bytecode,

@@ -102,6 +102,10 @@ def add_unseen(draft: Draft, event: events.RanUnseen) -> None:
         draft.recording.unseen.append(event.text)
 
 
+def note_early_end(draft: Draft, event: events.EndedEarly) -> None:
+    draft.recording.ended_by = event.exception
+
+
 def add_fault(draft: Draft, event: events.Faulted) -> None:
     if event.fault not in draft.recording.faults:
         draft.recording.faults.append(event.fault)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from dynascope.builder import events
@@ -54,7 +54,8 @@ def _symbols_of(names: Iterable[str], symbols: Sequence[Symbol]) -> list[Symbol]
 def _blame(failure: GuardFailure, origin: str, conditions: Sequence[Condition]) -> None:
     failure.origin = origin
     for condition in conditions[-1:]:
-        failure.location, failure.made_by = condition.location or failure.location, condition.made_by
+        if condition.location or condition.made_by == "backend":
+            failure.location, failure.made_by = condition.location or failure.location, condition.made_by
 
 
 def trace_to_entry(failure: GuardFailure, symbols: Sequence[Symbol]) -> None:
@@ -73,6 +74,15 @@ def trace_to_entry(failure: GuardFailure, symbols: Sequence[Symbol]) -> None:
                 _blame(failure, "pinned", symbol.conditions)
 
 
+def _excluding(symbols: Sequence[Symbol], changed: Mapping[str, tuple[str, str]]) -> list[Condition]:
+    """The conditions on these symbols that the old sizes do not meet."""
+    pairs = (
+        (symbol.name, changed[name][0]) for symbol in symbols for name in symbol.sources if name in changed
+    )
+    values = {name: int(old) for name, old in pairs if old.isdecimal()}
+    return [each for symbol in symbols for each in symbol.conditions if holds(each.text, values) is False]
+
+
 def _trace_to_successor(failure: GuardFailure, before: Sequence[Symbol], after: Sequence[Symbol]) -> None:
     """The new compilation shows whether the size could be made dynamic."""
     changed = changed_numbers(failure)
@@ -81,6 +91,8 @@ def _trace_to_successor(failure: GuardFailure, before: Sequence[Symbol], after: 
     symbols = _symbols_of(changed, after)
     if pinned := [symbol for symbol in symbols if symbol.pinned]:
         _blame(failure, "pinned", pinned[0].conditions)
+    elif failure.origin != "pinned" and (broken := _excluding(symbols, changed)):
+        _blame(failure, "condition", broken[:1])  # Even if dynamic, the two calls could not share a graph.
     elif failure.origin != "pinned":
         failure.origin = "not_yet_dynamic" if symbols else "static"
     elif symbols and failure.made_by != "operator":

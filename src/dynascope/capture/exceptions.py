@@ -6,6 +6,7 @@ frame that an exception unwinds, so those that the program catches are seen too.
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ import torch
 from torch._dynamo.exc import TorchDynamoException
 from torch._guards import CompileContext
 
+from dynascope import _core
 from dynascope.builder import events
 from dynascope.capture.callers import is_machinery, user_line
 from dynascope.capture.dynamo.errors import LONGEST_TEXT, printed
@@ -36,7 +38,7 @@ _MOST_RECORDS = 100
 
 
 @contextmanager
-def _hearing_unwinds(callback: Callable[[CodeType, int, BaseException], None]) -> Iterator[None]:
+def _hearing_unwinds(callback: Callable[[CodeType, int, BaseException], object]) -> Iterator[None]:
     monitoring: Any = getattr(sys, "monitoring", None)
     tool = next((tool for tool in _TOOLS if monitoring.get_tool(tool) is None), None) if monitoring else None
     if tool is None:
@@ -57,19 +59,20 @@ class Exceptions(Observer):
     def start(self) -> None:
         self._graph_files = os.path.join(self.session.root, _GRAPH_FILE)
         self._caught = 0
-        self.session.undo.enter_context(_hearing_unwinds(self._unwound))
+        hear = functools.partial(_core.call_for_files, self._graph_files, self._unwound)
+        self.session.undo.enter_context(_hearing_unwinds(hear))
 
     def _unwound(self, code: CodeType, offset: int, error: BaseException) -> None:
-        if not code.co_filename.startswith(self._graph_files) or self._caught >= _MOST_RECORDS:
-            return
         session = self.session
         # The compiler runs graphs too.
-        if session.is_listening() and CompileContext.try_get() is None:
+        if self._caught < _MOST_RECORDS and session.is_listening() and CompileContext.try_get() is None:
             self._caught += 1
             with session.lock, session.attempt("recording an exception"):
                 self._record(error, is_uncaught=False)
 
     def on_exception(self, error: BaseException) -> None:
+        if isinstance(error, (Exception, KeyboardInterrupt)):
+            self.session.emit(events.EndedEarly(type(error).__name__))
         self._record(error, is_uncaught=True)
 
     def _record(self, error: BaseException, *, is_uncaught: bool) -> None:
@@ -95,7 +98,7 @@ class Exceptions(Observer):
             and (at := user_line(session, frame, line))
         ]
         running = [n for n in compiled if files[n].startswith(self._graph_files)]
-        record.message = session.shorten(_message(error))[:LONGEST_TEXT]
+        record.message = _message(error)[:LONGEST_TEXT]
         if running:
             self._blame(record, *frames[running[-1]])
         before = [at for n, at in own if n < compiled[0]][-1:]

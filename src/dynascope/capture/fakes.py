@@ -30,8 +30,8 @@ def mismatch_told(message: str) -> tuple[str, str] | None:
         return operator, "; ".join(said)
     if dtypes := _DTYPES.search(message):
         return operator, f"dtype {dtypes[2]}, not {dtypes[1]}"
-    said = message.partition("\n")[0]
-    return (operator, f"something else ({said})") if checked else None
+    first_line = message.partition("\n")[0]
+    return (operator, f"something else ({first_line})") if checked else None
 
 
 def mismatch_in(stage: Stage, failed: list[Node], variables: Mapping[str, object]) -> tuple[Node, str] | None:

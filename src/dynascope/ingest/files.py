@@ -21,6 +21,8 @@ DEEPEST_FOLDER = 3
 HOW_TO_TRACE = "run the program with TORCH_TRACE=DIR set, and give that folder"
 
 _GZIP = b"\x1f\x8b"
+TORCHS_NAME = "dedicated_log_torch_trace"
+_RANK_IN_TORCHS_NAME = re.compile(rf"{TORCHS_NAME}_rank_([0-9]{{1,9}})(?![0-9])")
 _RANK_IN_NAME = re.compile(r"rank_?([0-9]{1,9})(?![0-9])")
 _RANK_IN_HEADER = re.compile(r'[}\]], "rank": ([0-9]{1,9})\b')
 _TORCH_LOGS = re.compile(
@@ -63,7 +65,7 @@ def find_logs(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[LogFile], l
     A file that is named outright must be a log, unless a shell's `*` has put it beside one.
     """
     logs: dict[Path, LogFile] = {}
-    refusals, problems = [], []
+    refusals, problems, silent = [], [], set()
     for given in map(Path, paths):
         if not given.exists():
             raise DumpError(f"{given} does not exist")
@@ -71,35 +73,38 @@ def find_logs(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[LogFile], l
             try:
                 logs.setdefault(path.resolve(), _identify(path))
             except DumpError as refusal:
-                is_torchs = path.name.startswith("dedicated_log_torch_trace")
+                is_torchs = path.name.startswith(TORCHS_NAME)
                 if path == given or is_torchs or "TORCH_LOGS" in str(refusal):
                     refusals.append(str(refusal))
                 if is_torchs and path.is_file() and path.stat().st_size:
                     problems.append(str(refusal))
+                elif rank := _RANK_IN_TORCHS_NAME.match(path.name):
+                    silent.add(int(rank[1]))
     if not logs:
         nothing = f"{paths[0]} is not a dynascope dump: it has no manifest.json, and no TORCH_TRACE log"
         raise DumpError(refusals[0] if refusals else nothing)
+    ranks = {log.rank for log in logs.values()}
+    problems += [f"the log of rank {rank} is empty" for rank in sorted(silent - ranks) if None not in ranks]
     return list(logs.values()), problems
 
 
 def _files_under(folder: Path, depth: int) -> list[Path]:
-    """Those of the nearest level that has files by torch's name for logs; else the folder's own."""
-    level = [folder]
-    own = None
-    for _ in range(depth):
+    """Those of the nearest level that has logs by torch's name; else the folder's own, and any .log below."""
+    level, others = [folder], list[Path]()
+    for number in range(depth):
         try:
             entries = sorted(entry for each in level for entry in each.iterdir() if entry.name[:1] != ".")
         except OSError as error:
-            if own is None:
+            if not number:
                 raise DumpError(f"cannot read {folder}: {error.strerror}") from None
             break
         files = [entry for entry in entries if entry.is_file()]
-        named = [file for file in files if file.name.startswith("dedicated_log_torch_trace")]
-        if named:
-            return files if own is None else named
-        own = files if own is None else own
+        named = [file for file in files if file.name.startswith(TORCHS_NAME)]
+        if any(file.stat().st_size for file in named):
+            return named if number else files
+        others += [file for file in files if not number or ".log" in file.suffixes]
         level = [entry for entry in entries if entry.is_dir()]
-    return own or []
+    return others
 
 
 def _identify(path: Path) -> LogFile:
@@ -122,8 +127,11 @@ def _identify(path: Path) -> LogFile:
         raise DumpError(f"{path} is not a TORCH_TRACE log: {_what_else(opening)}")
     if b'"}\r\t' in opening:
         raise DumpError(f"{path} has lines that end in CR alone: use the file that torch wrote")
-    # A copied or edited file may keep another rank's number inside, so its name comes first.
-    ranks = filter(None, [_RANK_IN_NAME.search(path.name), *map(_RANK_IN_HEADER.search, headers)])
+    if b"\t" not in opening and re.search(rb'"has_payload": "\w+"}\r?\n +[^ VIWE]', opening):
+        raise DumpError(f"{path} has spaces for its tabs, as after pasting: use the file that torch wrote")
+    # A copied file may keep another rank's number inside, so torch's name for it comes first.
+    found = [_RANK_IN_TORCHS_NAME.match(path.name), *map(_RANK_IN_HEADER.search, headers)]
+    ranks = filter(None, [*found, _RANK_IN_NAME.search(path.name)])
     return LogFile(path, path.stat().st_size, next((int(match[1]) for match in ranks), None))
 
 

@@ -14,7 +14,7 @@ from dynascope.parsers import config
 from dynascope.parsers.guard_tree import read_guards
 from dynascope.parsers.guards import without_addresses
 from dynascope.recording.model import Function, Location
-from dynascope.text.names import RESUME_PREFIX
+from dynascope.text.names import RESUME_PREFIX, plain_name
 
 
 class _Functions:
@@ -64,6 +64,11 @@ def _note_reasons(process: Process, record: Record) -> None:
 def _note_guards(process: Process, record: Record) -> None:
     process.compile_of(record).latest["guards"] = record
     process.is_oldest &= record.kind == "dynamo_guards"
+
+
+@handles("chromium_event:precompile_load_guards")
+def _note_precompiled(process: Process, record: Record) -> None:
+    process.compile_of(record).latest["precompiled"] = record
 
 
 @handles("dynamo_error")
@@ -185,6 +190,10 @@ def abandon(process: Process, compile: Compile, *, is_over: bool = False) -> Non
     """For a compilation whose end is not in the log. torch 2.3 logs no end, but for the guards."""
     if compile.function is None:
         _identify(process, compile, None)
+    if "precompiled" in compile.latest and compile.function:  # torch logs no end for those.
+        name = plain_name(compile.function.name)
+        process.emit(events.RanUnseen(f"{name} came compiled from torch's precompile cache"))
+        is_over = True
     if is_over or ("guards" in compile.latest and process.is_oldest):
         close(process, compile, {}, {})
     else:

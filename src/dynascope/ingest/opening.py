@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from dynascope.ingest.files import LogFile, find_logs
+from dynascope.ingest.files import TORCHS_NAME, LogFile, find_logs
 from dynascope.ingest.process import Depth
 from dynascope.ingest.reader import read_log
 from dynascope.recording import Dump, DumpError, load_all
 from dynascope.recording.loader import holds_dump, parts
 from dynascope.recording.memory import MemoryWriter
+from dynascope.recording.writer import is_manifest
 
 Progress = Callable[[LogFile, int], None]
 """Hears how many bytes of a log have been read, on any thread."""
@@ -41,15 +42,37 @@ class LogDump(Dump):
 
 def open_run(path: str | os.PathLike[str], *, details: bool = True) -> list[Dump]:
     """As `load_all`, for logs too. Nothing is written, and nothing from a log is run."""
+    refusal = None
     if holds_dump(path):
-        return load_all(path, details=details)
+        try:
+            return _noting_newer_logs(load_all(path, details=details), Path(path))
+        except DumpError as error:  # The manifest may be another program's, beside a log.
+            if any(is_manifest(each) for part in parts(Path(path)) for each in part.glob("*manifest.json")):
+                raise
+            refusal = error
     try:
         logs, problems = find_logs([path])
     except DumpError:
+        if refusal:
+            raise refusal from None
         if os.path.isdir(path) and parts(Path(path)):  # Ranks' folders that have lost their manifests.
             return load_all(path, details=details)
         raise
     return list(read_logs(logs, problems, Path(path), details=details))
+
+
+def _noting_newer_logs(dumps: list[Dump], folder: Path) -> list[Dump]:
+    """After an import into the logs' own folder, a later job may have written there."""
+    if not dumps[0].recording.log:
+        return dumps
+    since = max((file.stat().st_mtime for file in dumps[0].root.glob("*manifest.json")), default=0)
+    imported = {dump.recording.log for dump in dumps}
+    logs = (log for log in sorted(folder.glob(f"{TORCHS_NAME}*")) if log.name not in imported)
+    if newer := [log.name for log in logs if log.stat().st_size and log.stat().st_mtime > since]:
+        dumps[0].problems.append(
+            f"{newer[0]} is newer than this imported dump: import again, or name that file"
+        )
+    return dumps
 
 
 def read_logs(

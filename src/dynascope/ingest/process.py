@@ -78,6 +78,8 @@ class Process:
 
     def stack(self, frames: list[dict[str, Any]]) -> list[Location]:
         """A stack as headers hold it, outermost first."""
+        if any(frame["filename"] not in self.sources.interned for frame in frames):
+            self._damage.has_lost_start = True
         return [
             self.sources.quote(
                 Location(

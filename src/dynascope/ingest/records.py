@@ -62,6 +62,7 @@ class Damage:
     flawed: dict[str, list[str]] = field(default_factory=dict)  # The records, by flaw.
     others: list[str] = field(default_factory=list)
     is_cut_off: bool = False
+    has_lost_start: bool = False
     foreign_lines: int = 0
 
     def note(self, record: Record, flaw: str) -> None:
@@ -74,7 +75,8 @@ class Damage:
             f"{_FLAWS[flaw]}: {listed(places, 3)}"
             for flaw, places in self.flawed.items()
         )
-        return [*self.others, *flawed]
+        lost = ["the log refers to files that it never names, so its beginning or some other part is missing"]
+        return [*self.others, *lost * self.has_lost_start, *flawed]
 
 
 def read_records(

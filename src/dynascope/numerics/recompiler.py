@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 import torch
@@ -70,8 +71,11 @@ def _inductor(module: Any, settings: dict[str, Any]) -> Any:
 
     quiet = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "trace.enabled": False}
     inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
-    with config.patch({**settings, **quiet, "triton.cudagraphs": False}):
-        return foreign(compile_fx.compile_fx_inner, module, inputs)
+    wanted = {**settings, **quiet, "triton.cudagraphs": False}
+    # torch takes a setting that was patched, and then put back, for one that the user has set.
+    changes = {name: value for name, value in wanted.items() if getattr(config, name) != value}
+    patched = config.patch(changes)(foreign)
+    return contextvars.copy_context().run(patched, compile_fx.compile_fx_inner, module, inputs)
 
 
 def inductor_settings() -> dict[str, Any]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dynascope.parsers.guards import TENSOR, kept_settings, split_comment, without_addresses
-from dynascope.parsers.sizes import guard_origin
+from dynascope.parsers.sizes import NUMBER, guard_origin
 from dynascope.recording.model import UNKNOWN_VALUE, Guard, GuardFailure
 from dynascope.text.spelling import spell
 
@@ -160,6 +160,10 @@ def _read_guard(guard: Guard, call: Call) -> GuardFailure:
             )
             if kind in ("default_device", "torch_function_modes"):
                 failure.kind, failure.subject = "global_state", kind
+            if kind == "value" and all(map(NUMBER.fullmatch, numbers := (failure.old, failure.new))):
+                types = ["int" if value.lstrip("-").isdecimal() else "float" for value in numbers]
+                if types[0] != types[1]:
+                    failure.kind, failure.old, failure.new = "type", *types
             if not failure.old and failure.new == UNKNOWN_VALUE:
                 failure.new = ""
             return failure

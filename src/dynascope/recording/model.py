@@ -103,6 +103,9 @@ class TransformedCode:
     file: DumpPath = ""
     error: str = ""  # Why it could not be decompiled, if so.
     verdict: str = ""  # On its readable text: "proven", or "not proven: " and why the file has the literal.
+    globals: dict[str, str] = field(
+        default_factory=dict
+    )  # A description of each of the user's that it loads.
     literal: list[str] = field(default_factory=list, metadata=BULK)  # Its lines, unless the file holds them.
     links: list[LineLink] = field(default_factory=list, metadata=BULK)
     original_bytecode: list[Instruction] = field(default_factory=list, metadata=BULK)
@@ -327,6 +330,7 @@ class SkippedFrame:
     kind: str = "other"  # Such as graph_break, error, no_tensors or no_operators.
     compilation: str = ""
     location: Location | None = None
+    globals: dict[str, str] = field(default_factory=dict)  # As for transformed code, if Dynamo gave it up.
 
 
 @dataclass
@@ -489,6 +493,7 @@ class Recording:
     world_size: int | None = None
     complete: bool = False  # False while capture runs, and for good if the job was killed.
     in_progress: list[str] = field(default_factory=list)  # Compilations begun and not yet ended.
+    ended_by: str = ""  # The type of the exception that ended the program, or a block.
     journal: DumpPath = ""  # While capture runs, the file that holds what is newer than the manifest.
     unseen: list[str] = field(default_factory=list)  # Compiled code whose breaks and recompiles are unknown.
     log: str = ""  # The name of the TORCH_TRACE log that it was read from, if any.

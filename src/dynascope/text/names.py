@@ -50,7 +50,7 @@ class Shortener:
             text = _NAME_WITH_UUID.sub(self._drop_uuid, text)
         if _ID.search(text):
             text = _NAME_WITH_ID.sub(self._drop_id, text)
-        return _LITERAL_OR_ADDRESS.sub(r"\1", text) if " at 0x" in text else text
+        return _LITERAL_OR_ADDRESS.sub(_drop_address, text) if " at 0x" in text else text
 
     def graph_name(self, name: str) -> str:
         """For the name that Dynamo has chosen for a graph, and installs only once that is compiled."""
@@ -80,6 +80,12 @@ class Shortener:
             self._short[name] = short
             self._taken.add(short)
         return self._short[name]
+
+
+def _drop_address(match: re.Match[str]) -> str:
+    """Only from an object's own text, as in `<function f at 0x7f3c>`."""
+    text, start = match.string, match.start()
+    return "" if not match[1] and text.rfind("<", 0, start) > text.rfind("\n", 0, start) else match[0]
 
 
 def _means_else(scope: Mapping[str, object], short: str, name: str) -> bool:

@@ -12,11 +12,16 @@ _SECRET_NAME = re.compile(
     r"TOKEN(?!S|IZ)|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|(?:API|ACCESS|PRIVATE|LICENSE)KEY"
     r"|(?<![A-Z])(?:KEY|PASS|PAT|AUTH|AUTHORIZATION|BEARER|COOKIE|DSN|JWT|WEBHOOK)(?![A-Z])|_PWD$"
 )
-# These say where a secret is kept, or are settings of torch's.
-_HARMLESS_NAME = re.compile(r"_(?:PATH|FILE|DIR|SOCK)$|^TORCH.*_(?:KEY_TAG|PASS)$")
+# These say where a secret is kept, or are settings of a model's or of torch's.
+_HARMLESS_NAME = re.compile(
+    r"_(?:PATH|FILE|DIR|SOCK|DTYPE|DIM|SIZE|LENGTH|LAYOUT)$|^TORCH.*_(?:KEY_TAG|PASS)$"
+)
 _SETTING = re.compile(r"(?i)|true|false|yes|no|on|off|none|-?\d")
 _TELLING_LENGTH = 24
+_IN_A_STRING = (":{}@", "password={}", "Bearer {}")
 _VARIABLE = re.compile(r"""\[b?['"]([^'"\n]+)['"]\] ==? b?('(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")""")
+
+_GLOBAL = re.compile(r"G\['([A-Z][A-Z0-9_]*)'\] == '([\w+/=.-]{20,})'")
 
 
 @lru_cache(maxsize=4096)
@@ -27,8 +32,8 @@ def is_secret_name(name: str) -> bool:
 class Secrets:
     """A value that could not be ordinary text is masked wherever it stands.
 
-    One that could, such as the password `postgres`, is masked only as a whole string literal: replacing it
-    everywhere would rewrite the program's own names.
+    One that could, such as the password `postgres`, is masked only as a whole string literal or in a
+    password's place: replacing it everywhere would rewrite the program's own names.
     """
 
     def __init__(self) -> None:
@@ -52,6 +57,9 @@ class Secrets:
             for name, literal in _VARIABLE.findall(line) if "environ" in line else ():
                 if is_secret_name(name):
                     self._add(name, literal[1:-1])
+        for name, value in _GLOBAL.findall(text):
+            if is_secret_name(name):
+                self._add(name, value)
 
     def mask(self, text: str) -> str:
         for spelling, mask, name in self._replacements:
@@ -75,9 +83,14 @@ class Secrets:
             literals = {repr(text), repr(text.encode(errors="surrogateescape"))[1:]}
             if len(text) >= 20 or (len(text) >= 8 and not re.fullmatch(r"[a-z_ ./-]+|\d+", text)):
                 found |= dict.fromkeys([text, *(literal[1:-1] for literal in literals)], mask)
+                # torch names a graph's input after the key that it was found under.
+                word = re.sub(r"[^A-Za-z0-9]", "_", text)
+                names = {word, word.lower()} - {*found} if len(text) >= 20 else ()
+                found |= dict.fromkeys(names, re.sub(r"\W", "_", mask[1:-1]))
                 continue
             leads = [""] if len(text) >= 5 else [f"{name}'] == ", f"{name}'] == b", f"{name}'] = "]
             found |= {lead + literal: f"{lead}'{mask}'" for lead in leads for literal in literals}
+            found |= {form.format(text): form.format(mask) for form in _IN_A_STRING if len(text) >= 5}
         # A double-quoted literal could be a key of the manifest's.
         found = {spelling: other for spelling, other in found.items() if spelling[0] != '"' or other == mask}
         found |= {json.dumps(spelling)[1:-1]: other for spelling, other in found.items()}

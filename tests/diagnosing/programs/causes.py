@@ -203,10 +203,10 @@ def limit(x, name):
 
 
 def failing_backend(graph, inputs):
-    raise RuntimeError("no code for this graph")
+    raise RuntimeError("no code for this graph")  # failing
 
 
-def failing(x):  # failing
+def failing(x):
     return x * 2
 
 

@@ -22,6 +22,7 @@ from dynascope.capture.callers import call_path, is_machinery, torch_caller
 from dynascope.capture.dynamo.errors import LONGEST_TEXT, printed, record_error
 from dynascope.capture.dynamo.skips import skip_reason
 from dynascope.capture.dynamo.values import failure_reader, tested_tensor
+from dynascope.capture.fx.digests import describe_globals
 from dynascope.capture.guards import static
 from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.parsers.breaks import DEPENDS_ON_DATA, parse_break
@@ -32,6 +33,7 @@ from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call
 
 _TASK = "record a graph break or a skipped frame"
+_GIVEN_UP = ("graph_break", "error", "recompile_limit")
 
 
 class _Attempt(threading.local):
@@ -183,8 +185,12 @@ class Breaks(Observer):
                 self._worsen("frame_eager", "loop")
         if kind:
             location = session.locate(code.co_filename, code.co_firstlineno, code.co_name)
-            session.emit(events.FrameSkipped(SkippedFrame(code.co_name, reason, kind, compilation, location)))
-        if kind in ("graph_break", "error", "recompile_limit"):
+            skip = SkippedFrame(code.co_name, reason, kind, compilation, location)
+            if kind in _GIVEN_UP:
+                table = scope["frame"].f_globals if "frame" in scope else scope.get("globals") or {}
+                skip.globals = describe_globals(code, table)
+            session.emit(events.FrameSkipped(skip))
+        if kind in _GIVEN_UP:
             self.session.save()
 
     def _swallowed(self, error: CompilerError) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch._dynamo import convert_frame
 from torch._dynamo.eval_frame import _debug_get_cache_entry_list
+from torch._dynamo.utils import get_compilation_metrics
 
 from dynascope.builder import events
 from dynascope.capture import blocks
@@ -21,7 +22,7 @@ from dynascope.capture.observer import Frame, Observer, TraceRecord
 from dynascope.capture.session import Session
 from dynascope.decompiler.mapped import unmapped
 from dynascope.recording.model import Compilation
-from dynascope.text.names import GRAPH_PREFIX
+from dynascope.text.names import GRAPH_PREFIX, plain_name
 
 
 class EarlierFunctions(Observer):
@@ -33,14 +34,33 @@ class EarlierFunctions(Observer):
         self._names: dict[str, None] = {}
         self._held_elsewhere: list[Any] = []
         others = [] if self.session.options.include_earlier else blocks.sessions()
+        given_up = {
+            (each.co_filename, each.co_firstlineno)
+            for each in get_compilation_metrics()
+            if each.fail_type or each.restart_reasons
+        }
         for reference in list(convert_frame.input_codes.seen):
             if (code := reference()) is None:
                 continue
             ids = [entry.compile_id for entry in _debug_get_cache_entry_list(code)]
             if ids and all(any(other.compilation_for(id) for other in others) for id in ids):
                 self._held_elsewhere.append(reference)
+                if any(_has_break(other, id) for other in others for id in ids):
+                    self._note_unseen(code)
+            elif (
+                not ids
+                and (code.co_filename, code.co_firstlineno) in given_up
+                and not self.session.knows(code)
+            ):
+                self._note_unseen(code)
             else:
                 self._record(code)
+
+    def _note_unseen(self, code: CodeType) -> None:
+        what = (
+            f"{plain_name(code.co_name)} met a graph break or an error before the capture, and may have run"
+        )
+        self.session.emit(events.RanUnseen(f"{what}: call torch.compiler.reset() first"))
 
     def on_trace(self, record: TraceRecord) -> None:
         # A recompile is explained by the older entries' guards.
@@ -66,6 +86,11 @@ class EarlierFunctions(Observer):
     def _record(self, code: CodeType) -> None:
         if record_entries(self.session, code) and not self.session.function_for(code).resume_of:
             self._names[code.co_name] = None
+
+
+def _has_break(session: Session, compile_id: Any) -> bool:
+    compilation = session.compilation_for(compile_id)
+    return compilation is not None and any(b.compilation == compilation.id for b in session.recording.breaks)
 
 
 def record_entries(session: Session, code: CodeType) -> bool:

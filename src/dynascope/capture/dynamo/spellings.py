@@ -78,6 +78,8 @@ class Spellings:
         source = self.sources.get(module.text)
         if source is None:
             return None
+        if name == "torch" and value is sys.modules["torch"]:  # Reached through any module that imports it.
+            return self._module(torch)
         keeps_prefix = module.kind == "attribute" or _module_name(module.value) in ("torch", "operator")
         return f"{source}.{name}" if keeps_prefix else self._member(module.value, name)
 

@@ -15,10 +15,11 @@ from dynascope.builder.headers import as_comment, comment
 from dynascope.capture.dynamo.pickles import write_bytecode
 from dynascope.capture.dynamo.rendering import render_frame
 from dynascope.capture.dynamo.resumes import resume_functions
+from dynascope.capture.fx.digests import describe_globals
 from dynascope.capture.observer import Frame, Observer
 from dynascope.capture.session import Session
+from dynascope.capture.stepping.places import keep_places
 from dynascope.capture.stepping.relocation import line_table
-from dynascope.capture.stepping.warning_lines import keep_warnings_at
 from dynascope.decompiler import DecompilationError, source_maps
 from dynascope.recording.model import Instruction, LineLink
 from dynascope.text.names import GRAPH_PREFIX, identifier
@@ -50,6 +51,7 @@ def record_frame(session: Session, frame: Frame) -> None:
         event.links = _links(session, frame, event.text.split("\n"), lines, resumes)
         event.bytecode = _listing(session, code, lines)
         event.steppable = frame.runs_later and session.takes_breakpoints
+    event.globals = describe_globals(code, frame.globals)
     file = session.emit(event)
     if session.options.log_bytecode:
         write_bytecode(session, frame, file.path)
@@ -63,11 +65,11 @@ def record_frame(session: Session, frame: Frame) -> None:
         session.emit(replace(event, steppable=False))
         raise
     _add_short_names(mapped, frame.globals, rename)
-    _keep_warnings(code, mapped, {offset: file.header_lines + line for offset, line in lines.items()})
+    _keep_places(code, mapped, {offset: file.header_lines + line for offset, line in lines.items()})
     frame.code = mapped
 
 
-def _keep_warnings(code: CodeType, mapped: CodeType, lines: dict[int, int]) -> None:
+def _keep_places(code: CodeType, mapped: CodeType, lines: dict[int, int]) -> None:
     reference = weakref.ref(mapped)
 
     def users_lines() -> dict[int, int]:
@@ -76,7 +78,7 @@ def _keep_warnings(code: CodeType, mapped: CodeType, lines: dict[int, int]) -> N
         by_line = {lines[offset]: line for offset, line in ranked if offset in lines}
         return {at: by_line[line] for at, line in line_table(reference() or code).items() if line in by_line}
 
-    keep_warnings_at(mapped, code.co_filename, users_lines)
+    keep_places(mapped, code, users_lines)
 
 
 def _short_names(session: Session, code: CodeType) -> dict[str, str]:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import dis
 import hashlib
+import re
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,8 +15,12 @@ from torch._library.custom_ops import OPDEFS
 
 from dynascope.capture.guards import static
 from dynascope.capture.guards.values import describe
+from dynascope.text.signals import tolerating
 from dynascope.text.syntax import nested_codes
 from dynascope.torch_internals import dispatch
+
+_DYNAMOS = re.compile(r"^__|_\d{7,}_c\d")
+_DEPTH = 2
 
 
 def digest(gm: Any, node: Any) -> str:
@@ -26,6 +33,29 @@ def digest(gm: Any, node: Any) -> str:
     else:
         operator = OPDEFS.get(node.target._schema.name) if dispatch.is_operator(node.target) else None
         content = _of_function(operator._init_fn if operator else node.target)
+    return _hashed(content)
+
+
+def describe_globals(code: types.CodeType, scope: Mapping[str, object]) -> dict[str, str]:
+    """What each of the user's globals that the code loads stands for."""
+    known = {name for name in code.co_names if name in scope and not _DYNAMOS.search(name)}
+    loads = (
+        (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL") if known else ()
+    )
+    return {name: _fingerprint(scope[name], _DEPTH) for name in loads if name in known}
+
+
+def _fingerprint(value: Any, depth: int) -> str:
+    """Not a container's items, which are data that the program changes."""
+    if static.is_exactly(value, list, dict, set):
+        return f"a {type(value).__name__}"
+    for _ in range(_DEPTH):
+        value = inner if (inner := static.optional(value, "__wrapped__")) is not None else value
+    content = _of_module(value) or _of_function(value, depth - 1) if depth else b""
+    return describe(value) + (f", with digest {_hashed(content)}" if content else "")
+
+
+def _hashed(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16] if content else ""
 
 
@@ -46,7 +76,7 @@ def _of_module(module: Any) -> bytes:
     return describe((type(module), settings)).encode()
 
 
-def _of_function(function: Any) -> bytes:
+def _of_function(function: Any, depth: int = _DEPTH) -> bytes:
     """Without its name, lines and the names of its variables."""
     if not static.is_exactly(function, types.FunctionType) or static.is_from(function, "torch"):
         return b""
@@ -54,4 +84,9 @@ def _of_function(function: Any) -> bytes:
     for code in nested_codes(function.__code__):
         constants = (each for each in code.co_consts if not isinstance(each, types.CodeType))
         parts += [code.co_code.hex(), *code.co_names, *map(describe, constants)]
+        scope = function.__globals__
+        parts += [_fingerprint(scope[name], depth) for name in code.co_names if name in scope]
+    for cell in function.__closure__ or ():
+        with tolerating(ValueError):  # It is empty.
+            parts.append(_fingerprint(cell.cell_contents, depth))
     return "\n".join(parts).encode(errors="backslashreplace")

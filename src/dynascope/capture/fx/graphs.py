@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
 import weakref
 from collections import deque
@@ -17,12 +16,14 @@ from dynascope.builder import events
 from dynascope.builder.headers import as_comment, header
 from dynascope.capture.fx import boxed, stages
 from dynascope.capture.fx.nodes import describe_nodes
+from dynascope.capture.guards import static
 from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.recording.model import Graph, Node, Stage
 from dynascope.text.syntax import try_compile
 from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call
 
+_MOST_WRAPPERS = 8
 _AOT_STAGES = {
     "aot_joint_graph": ("joint", ""),
     "aot_forward_graph": ("forward", "forward"),
@@ -152,16 +153,16 @@ def _operations(nodes: list[Node]) -> list[tuple[object, ...]]:
 
 def graph_module_behind(compiled: Any) -> Any:
     """The graph module that calling `compiled` runs, if it plainly runs one."""
-    target = inspect.unwrap(compiled)
-    target = getattr(target, "__self__", target)
-    return target if isinstance(target, GraphModule) else None
+    for link in ["__wrapped__"] * _MOST_WRAPPERS + ["__self__"]:
+        compiled = inner if (inner := static.optional(compiled, link)) is not None else compiled
+    return compiled if static.is_a(compiled, GraphModule) else None
 
 
 def captured_module_behind(compiled: Any) -> Any:
     """That, or else the graph module that it was compiled from, if that is still alive."""
     module = graph_module_behind(compiled)
     # AOTAutograd's wrapper borrows this method from the captured graph, which keeps that alive.
-    return graph_module_behind(getattr(compiled, "zero_grad", None)) if module is None else module
+    return graph_module_behind(static.optional(compiled, "zero_grad")) if module is None else module
 
 
 def torch_backend(name: str) -> Any:

@@ -46,9 +46,10 @@ def annotation(node: Any) -> str:
         return f': "Sym({value})"'
     if not isinstance(value, torch.Tensor):
         return ""
-    dtype = _dtype(value)
+    with torch._C.DisableTorchFunction():  # A subclass's own code would run.
+        dtype, shape = _dtype(value), _shape(value)
     short = next((dtype.replace(a, b, 1) for a, b in _SHORT_DTYPES if dtype.startswith(a)), dtype)
-    return f': "{short}[{", ".join(_shape(value))}]"'
+    return f': "{short}[{", ".join(shape)}]"'
 
 
 def describe_nodes(session: Session, graph: Graph, gm: Any, kind: str) -> list[Node]:
@@ -79,7 +80,8 @@ def describe_nodes(session: Session, graph: Graph, gm: Any, kind: str) -> list[N
             origins = origins or list(by_sequence.get((graph.name, number), ()))
         described = Node(node.name, node.op, _target(node.target), inputs, stack=stack, origins=origins)
         described.arguments = session.shorten(arguments)
-        described.values = [_tensor_info(tensor) for tensor in _tensors(_value(node))]
+        with torch._C.DisableTorchFunction():
+            described.values = [_tensor_info(tensor) for tensor in _tensors(_value(node))]
         described.digest = digest(gm, node)
         described.module = module_path(node)
         nodes.append(described)

@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from dynascope.capture.guards import static
 from dynascope.capture.guards.expressions import Evaluator
-from dynascope.capture.guards.values import type_name
+from dynascope.capture.guards.values import describe, type_name
 from dynascope.parsers.guards import SUBJECT
 from dynascope.recording.model import GuardFailure
 
@@ -63,6 +63,9 @@ def name_scheduler(failures: Sequence[GuardFailure], manager: Any, scope: Mappin
     except (static.Unread, AttributeError, LookupError):
         return
     schedulers = (each for each in gc.get_objects() if issubclass(type(each), LRScheduler))
-    names = {type_name(type(each)) for each in schedulers if static.optional(each, "optimizer") is optimizer}
+    own = [each for each in schedulers if static.optional(each, "optimizer") is optimizer]
+    # One that has not set the present rates leaves the user's own code a suspect.
+    rates = describe([group.get("lr") for group in static.optional(optimizer, "param_groups") or ()])
+    names = {type_name(type(each)) for each in own if describe(static.optional(each, "_last_lr")) == rates}
     for failure in settings:
         failure.scheduler = " or ".join(sorted(names))

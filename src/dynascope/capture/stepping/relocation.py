@@ -7,7 +7,7 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from dynascope.capture.stepping.warning_lines import keep_warnings_at
+from dynascope.capture.stepping.places import keep_places
 
 _before_relocation: weakref.WeakKeyDictionary[FunctionType, CodeType] = weakref.WeakKeyDictionary()
 
@@ -51,5 +51,5 @@ def line_table(code: CodeType) -> dict[int, int]:
 
 
 def _replace_code(function: FunctionType, original: CodeType, moved: CodeType) -> None:
-    keep_warnings_at(moved, original.co_filename, lambda: line_table(original))
+    keep_places(moved, original, lambda: line_table(original))
     function.__code__ = moved

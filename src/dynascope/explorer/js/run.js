@@ -75,7 +75,7 @@ class Part {
     for (const [id, owned] of graphs) {
       if (this.compilations.has(id)) continue;
       const name = owned[0].name;
-      this.compilations.set(id, { id, function: name, resumes: [], seconds: {}, guard_count: 0 });
+      this.compilations.set(id, { id, function: name, resumes: [], symbols: [], seconds: {}, guard_count: 0 });
     }
     for (const each of this.functions.values()) each.entries = [];
     for (const entry of this.compilations.values()) {
