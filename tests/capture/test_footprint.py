@@ -190,6 +190,7 @@ def test_nor_by_a_clean_function_beside_it(tmp_path, blindness):
     with dynascope.prepare_debug(tmp_path / "other") if "dump" in blindness else contextlib.nullcontext():
         if blindness in ("in another dump", "given up earlier"):
             compiled(torch.ones(2))
+    torch.compile(lambda x: x, backend="eager")(torch.ones(2))  # With nothing to compile, it hides nothing.
     with contextlib.suppress(OSError), dynascope.prepare_debug(tmp_path / "dump"):
         torch.compile(lambda x: x + 1, backend="eager")(torch.ones(2))
         if blindness == "exception":
@@ -207,6 +208,22 @@ def test_an_unwinding_frame_of_the_programs_runs_no_code_of_ours(capture, monkey
         any(value for value in (1, 2))
         sum(1 / value for value in (0,))
     assert heard == []
+
+
+def test_a_backends_result_is_asked_for_nothing_more(capture):
+    class Compiled(list):
+        def __call__(self, x):
+            return [x]
+
+        def __getattr__(self, name):
+            self.append(name)
+            raise AttributeError(name)
+
+    plain, captured = Compiled(), Compiled()
+    torch.compile(lambda x: x + 1, backend=lambda *_: plain)(torch.ones(2))
+    with capture():
+        torch.compile(lambda x: x + 1, backend=lambda *_: captured)(torch.ones(2))
+    assert captured == plain
 
 
 def test_timings_that_were_added_between_blocks_stay(tmp_path):

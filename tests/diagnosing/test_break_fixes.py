@@ -194,7 +194,7 @@ CASES = {
     ),
     "clock": Case(
         "call_outside",
-        function("now = time.time()", "return x * (now > 0)"),
+        function("now = time.time()", "return x + 0 * now"),
         (
             "    now = time.time()\n",
             "",

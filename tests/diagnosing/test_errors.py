@@ -324,6 +324,7 @@ def test_a_build_error_is_not_cut_before_its_reason():
         ("if config.n:\n        x = -x", None),
         ("y = x[:n].sum() + torch.ones(n)", None),
         ("y = layers[n](x)", "unknown"),
+        ("y = [x * each for each in n]", None),
         ("y = x * math.log(n)", "unknown"),
         ("y = x * n\n    if y.ndim > 2:\n        x = -x", None),
         ("for i in range(n):\n        x = -x", "loop"),

@@ -308,7 +308,7 @@ def a_log_record_from_a_graph_break():
 
 
 @program
-def hooks_of_a_subclass_and_of_a_backends_result():
+def hooks_of_a_subclass():
     class Wrapper(torch.Tensor):
         @staticmethod
         def __new__(cls, inner):
@@ -335,15 +335,4 @@ def hooks_of_a_subclass_and_of_a_backends_result():
         def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
             return Wrapper(function(args[0].inner, *args[1:]))
 
-    class Compiled:
-        def __call__(self, x):
-            return [x]
-
-        def __getattr__(self, name):
-            called(name)
-            raise AttributeError(name)
-
-    return (
-        torch.compile(lambda x: x + 1, backend=lambda *_: Compiled())(torch.ones(2)),
-        eager(lambda x: x.sin())(Wrapper(torch.ones(2))).inner,
-    )
+    return eager(lambda x: x.sin())(Wrapper(torch.ones(2))).inner

@@ -154,7 +154,7 @@ def _for_read(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
         return Advice(fix=fix("mask" if is_size else "keep_tensor"))
     given = fix(setting)
     if use:
-        doubt = f"That may only move the break to line {use.line}, which Python may need it for"
+        doubt = f"That may only move the break to line {use.line}, if Python needs the number there"
         given = given._replace(text=f"{given.text}. {doubt}; `dynascope try` finds out")
     return Advice(fix=given)
 

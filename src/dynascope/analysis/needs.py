@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dynascope.analysis.statements import assigned, called, callee, names, scope_at
+from dynascope.analysis.statements import Need, assigned, called, callee, names, scope_at
 
 _READS = {"item", "tolist", "int", "float", "bool", "equal", "allclose"}
 _SIZES = {"shape", "size", "numel", "nelement"}
@@ -48,21 +48,19 @@ def first_use(lines: Sequence[str], line: int, *, of_size: bool) -> Use | None:
     for statement in scope.later:
         is_first = statement is scope.later[0]
         for need in scope.needs(statement):
-            is_read_here = (
-                _reads_a_size(need.expression) if of_size else _READS & {*called([need.expression])}
-            )
-            if flow.is_needed(need.kind, need.expression) or (is_first and is_read_here):
+            reads = _reads_a_size(need.expression) if of_size else _READS & {*called([need.expression])}
+            if flow.is_needed(need) or (is_first and reads and not need.iterates):
                 return Use(need.kind, statement.lineno)
         if not unsure and not hasattr(statement, "body") and flow.escapes(statement):
             unsure = Use("unknown", statement.lineno)
         if (value := getattr(statement, "value", None)) is None:
             continue
-        if is_first:
-            (flow.tensors if of_size and not _reads_a_size(value) else flow.numbers).update(
-                assigned(statement)
-            )
-        else:
+        if not is_first:
             flow.assign(assigned(statement), value, keeps_old=isinstance(statement, ast.AugAssign))
+        elif of_size and not _reads_a_size(value):
+            flow.tensors |= assigned(statement)
+        elif not callee(value) or callee(value).rpartition(".")[2] in _READS | _SIZES | _ARITHMETIC:
+            flow.numbers |= assigned(statement)  # Otherwise the number only went into an operator.
     return unsure
 
 
@@ -86,8 +84,10 @@ class _Flow:
             names(each) & self.tensors for each in _reads_a_size(node)
         )
 
-    def is_needed(self, kind: str, node: ast.AST) -> bool:
-        return self.has_number(node) or (kind == "loop" and bool(names(node) & self.tensors))
+    def is_needed(self, need: Need) -> bool:
+        return (
+            bool(names(need.expression) & self.tensors) if need.iterates else self.has_number(need.expression)
+        )
 
     def escapes(self, statement: ast.stmt) -> bool:
         for node in ast.walk(statement):

@@ -32,6 +32,7 @@ class Need:
     # shape), branch (any other), loop, or text.
     kind: str
     expression: ast.AST
+    iterates: bool = False  # Whether it needs only the expression's length.
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,10 @@ class Scope:
         """`tests_emptiness` is for a branch that torch has shown to do so, whatever its text."""
         if isinstance(statement, ast.Assert):
             return [Need("branch" if self._is_tried(statement) else "check", statement.test)]
-        if isinstance(statement, _LOOPS):
-            return [Need("loop", statement.test if isinstance(statement, ast.While) else statement.iter)]
+        if isinstance(statement, ast.While):
+            return [Need("loop", statement.test)]
+        if isinstance(statement, ast.For):
+            return [_iterating(statement.iter)]
         if isinstance(statement, ast.If):
             return [Need(self._if(statement, tests_emptiness), statement.test)]
         needs = []
@@ -61,7 +64,7 @@ class Scope:
             elif callee(node) == "range":
                 needs.append(Need("loop", node))
             elif isinstance(node, ast.comprehension):
-                needs.append(Need("loop", node.iter))
+                needs.append(_iterating(node.iter))
         return needs
 
     def _if(self, statement: ast.If, tests_emptiness: bool) -> str:
@@ -150,6 +153,10 @@ def called(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The last name of each function or method."""
     calls = (each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Call))
     return (callee(call).rpartition(".")[2] for call in calls)
+
+
+def _iterating(items: ast.expr) -> Need:
+    return Need("loop", items, iterates="range" not in called([items]))
 
 
 def _is_logging(node: ast.AST) -> bool:

@@ -77,7 +77,7 @@ WRAP_FUNCTION = Hook(
 RUN_BACKWARD = Hook("torch.autograd:_engine_run_backward", "shows a trial the gradients")
 
 COMPILING_FRAME = FrameRead(
-    _CONVERT, "_compile", "has the arguments of the frame being compiled", ("locals",)
+    _CONVERT, "_compile", "has the variables of the frame being compiled", ("locals", "globals")
 )
 HOOKS_CALLER = FrameRead(
     _CONVERT, "_compile_inner", "has what a frame's readable text rests on", ("code", "output")

@@ -187,8 +187,9 @@ class Breaks(Observer):
             location = session.locate(code.co_filename, code.co_firstlineno, code.co_name)
             skip = SkippedFrame(code.co_name, reason, kind, compilation, location)
             if kind in _GIVEN_UP:
-                table = scope["frame"].f_globals if "frame" in scope else scope.get("globals") or {}
-                skip.globals = describe_globals(code, table)
+                skip.globals = describe_globals(
+                    code, scope["frame"].f_globals if "frame" in scope else _globals()
+                )
             session.emit(events.FrameSkipped(skip))
         if kind in _GIVEN_UP:
             self.session.save()
@@ -231,6 +232,11 @@ class Breaks(Observer):
 
     def _locations(self, stack: Iterable[Any]) -> list[Location]:
         return [self.session.locate(frame.filename, frame.lineno or 0, frame.name) for frame in stack]
+
+
+def _globals() -> dict[str, object]:
+    frame = hooks.COMPILING_FRAME.above(sys._getframe())
+    return frame.f_locals["globals"] or {} if frame else {}
 
 
 def _is_training() -> bool:

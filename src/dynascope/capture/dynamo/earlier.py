@@ -37,7 +37,7 @@ class EarlierFunctions(Observer):
         given_up = {
             (each.co_filename, each.co_firstlineno)
             for each in get_compilation_metrics()
-            if each.fail_type or each.restart_reasons
+            if each.fail_type or each.restart_reasons or not each.ir_count  # It was not traced to its end.
         }
         for reference in list(convert_frame.input_codes.seen):
             if (code := reference()) is None:
