@@ -5,10 +5,14 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import signal
 import tempfile
+import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import psutil
@@ -16,8 +20,42 @@ import psutil
 import dynascope
 from benchmarks.measuring import Row, in_new_process
 
+_SAMPLE_SECONDS = 0.004
+_PARTS = {  # By how a file's path within the package begins.
+    "recording/": "writing files and the manifest",
+    "builder/": "full code and headers",
+    "explorer/": "the page",
+    "decompiler/": "decompiling and proving",
+    "capture/dynamo/rendering": "decompiling and proving",
+    "capture/dynamo/transformed": "decompiling and proving",
+    "capture/fx/": "printing graphs",
+    "capture/guards/": "reading guards",
+}
 
-def _processor_seconds(work: Callable[[], object], captured: bool) -> float:
+
+def _part(frame: FrameType | None) -> str:
+    """What the innermost frames of ours are doing. Hooks leave none on the stack while torch works."""
+    package = os.path.dirname(dynascope.__file__) + os.sep
+    codes = [each.f_code for each, _ in traceback.walk_stack(frame)] if frame else []
+    ours = [code for code in codes if code.co_filename.startswith(package)]
+    if ours and any(code.co_name == "<module>" for code in codes[: codes.index(ours[-1])]):
+        return "imports"
+    files = [code.co_filename.removeprefix(package) for code in ours]
+    if any(file.startswith("explorer/") for file in files):
+        return "the page"
+    parts = (part for file in files for start, part in _PARTS.items() if file.startswith(start))
+    return next(parts, "hooks and the rest" if ours else "")
+
+
+def where_time_goes(name: str) -> dict[str, float]:
+    """Each part's share of the captured run, by sampling it."""
+    samples: Counter[str] = Counter()
+    signal.signal(signal.SIGPROF, lambda _, frame: samples.update([_part(frame)]))
+    globals()[name](True, _SAMPLE_SECONDS)
+    return {part: count / samples.total() for part, count in samples.most_common() if part}
+
+
+def _processor_seconds(work: Callable[[], object], captured: bool, sampling: float) -> float:
     """With capture's imports, its closing and its page."""
     import torch
 
@@ -25,22 +63,26 @@ def _processor_seconds(work: Callable[[], object], captured: bool) -> float:
     torch.compiler.reset()  # torch's own lazy imports are now out of both sides.
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
         used = sum(os.times()[:4])
+        signal.setitimer(signal.ITIMER_PROF, sampling, sampling)
         with dynascope.prepare_debug(folder) if captured else contextlib.nullcontext():
             work()
+        signal.setitimer(signal.ITIMER_PROF, 0)
         return sum(os.times()[:4]) - used
 
 
-def gpt2_step(captured: bool) -> float:
+def gpt2_step(captured: bool, sampling: float = 0) -> float:
     import torch
     import transformers
 
     config = transformers.GPT2Config(n_layer=4, n_embd=64, n_head=2, n_positions=32, vocab_size=256)
     model = torch.compile(transformers.GPT2LMHeadModel(config), backend="aot_eager")
     tokens = torch.randint(256, (2, 16))
-    return _processor_seconds(lambda: model(input_ids=tokens, labels=tokens).loss.backward(), captured)
+    return _processor_seconds(
+        lambda: model(input_ids=tokens, labels=tokens).loss.backward(), captured, sampling
+    )
 
 
-def tiny_functions(captured: bool) -> float:
+def tiny_functions(captured: bool, sampling: float = 0) -> float:
     import torch
 
     with tempfile.TemporaryDirectory() as folder:
@@ -49,7 +91,9 @@ def tiny_functions(captured: bool) -> float:
         scope: dict[str, Any] = {"__name__": __name__}
         exec(compile(file.read_text(), str(file), "exec"), scope)
         functions = [torch.compile(scope[f"f{n}"], backend="eager") for n in range(200)]
-        return _processor_seconds(lambda: [function(torch.ones(4)) for function in functions], captured)
+        return _processor_seconds(
+            lambda: [function(torch.ones(4)) for function in functions], captured, sampling
+        )
 
 
 def recompiles() -> list[int]:
@@ -77,6 +121,9 @@ def cost() -> Iterator[Row]:
         turns = [(in_new_process(run, False), in_new_process(run, True)) for _ in range(5)]
         plain, watched = map(min, zip(*turns, strict=True))
         detail = f"{watched:.2f} s and {plain:.2f} s; {torch_version}"
+        if watched / plain > most:
+            shares = in_new_process(where_time_goes, run.__name__)
+            detail += "; of the time, " + ", ".join(f"{part} {share:.1%}" for part, share in shares.items())
         yield Row(f"Processor time of compiling {what} under capture", watched / plain, detail, at_most=most)
     written, size = in_new_process(recompiles)
     detail = f"{written / 1e6:.1f} MB and {size / 1e6:.1f} MB; {torch_version}"

@@ -160,8 +160,10 @@ def _backend_options(backend: Any) -> dict[str, str]:
             if static.is_exactly(given := static.optional(backend, name), dict):
                 options |= {key: describe(value) for key, value in given.items() if type(key) is str}
         owner = static.optional(backend, "__self__")  # DDP's optimizer.
-        links = (static.optional(each, name) for each in (backend, owner) for name in _BACKEND_LINKS)
-        backend = next((link for link in links if link is not None), None)
+        holders = (backend,) if owner is None else (backend, owner)
+        links = (static.optional(each, name) for each in holders for name in _BACKEND_LINKS)
+        if (backend := next((link for link in links if link is not None), None)) is None:
+            break
     return options
 
 

@@ -19,7 +19,7 @@ from dynascope.capture.session import Session
 from dynascope.capture.stepping.relocation import adopt_lines, is_same_code
 from dynascope.recording.model import Graph, Stage
 from dynascope.text.names import identifier
-from dynascope.text.syntax import try_compile
+from dynascope.text.syntax import seems_python, try_compile
 
 
 @dataclass
@@ -50,8 +50,9 @@ def write_stage(
     listing = list_graph(session, gm, boxed_code(gm).src if boxed else None)
     text = "\n".join(listing.lines) + "\n"
     # Without the import, as torch compiles it: CPython calls an imported name's methods differently.
-    module = try_compile(text.removeprefix(IMPORT))
-    event = events.GraphPrinted(graph.name, kind, direction, text if module else as_comment(text))
+    module = try_compile(text.removeprefix(IMPORT)) if will_run else None
+    is_python = module is not None if will_run else seems_python(text)
+    event = events.GraphPrinted(graph.name, kind, direction, text if is_python else as_comment(text))
     event.locations, event.replaces = listing.locations, replaces
     event.steppable = will_run and module is not None and session.takes_breakpoints
     event.nodes = describe_nodes(session, graph, gm, kind)
