@@ -10,6 +10,8 @@ import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from types import FrameType
@@ -117,10 +119,13 @@ def cost() -> Iterator[Row]:
         ("GPT-2 at 4 layers on aot_eager", gpt2_step, 1.05),
         ("200 tiny functions on the eager backend", tiny_functions, 1.15),
     ):
-        # One run varies by more than capture adds, so the sides take turns and each keeps its least time.
-        turns = [(in_new_process(run, False), in_new_process(run, True)) for _ in range(5)]
-        plain, watched = map(min, zip(*turns, strict=True))
-        detail = f"{watched:.2f} s and {plain:.2f} s; {torch_version}"
+        # A machine's speed drifts by more than capture adds, so the two sides run at the same time.
+        with ThreadPoolExecutor(2) as pool:
+            pairs = [list(pool.map(partial(in_new_process, run), (False, True))) for _ in range(5)]
+        pairs.sort(key=lambda pair: pair[1] / pair[0])
+        plain, watched = pairs[len(pairs) // 2]
+        spread = " to ".join(f"{pair[1] / pair[0]:.2f}x" for pair in (pairs[0], pairs[-1]))
+        detail = f"{watched:.2f} s and {plain:.2f} s, the median of pairs from {spread}; {torch_version}"
         if watched / plain > most:
             shares = in_new_process(where_time_goes, run.__name__)
             detail += "; of the time, " + ", ".join(f"{part} {share:.1%}" for part, share in shares.items())

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from dynascope.recording.model import DumpPath, Location
+from dynascope.recording.model import DumpPath, Instruction, Location
 
 T = TypeVar("T")
 StoreBulk = Callable[[Any, str, list[Any]], Any]
@@ -79,6 +79,8 @@ class _Encoder:
         kind = type(value)
         if kind is Location and self._locations is not None:
             return self._locations.setdefault(value, len(self._locations))
+        if kind is Instruction and (value.line or self._defaults):  # Most of a small frame's values.
+            return {"offset": value.offset, "text": value.text, "line": value.line}
         if hasattr(kind, "__dataclass_fields__"):
             data, defaults = {}, self._defaults
             for name, default, is_plain, is_bulk in _plan(value.__class__):
@@ -97,7 +99,7 @@ class _Encoder:
         if isinstance(value, float):
             return value if math.isfinite(value) else str(value)  # JSON has no NaN.
         if isinstance(value, dict):
-            return {key: self.convert(item) for key, item in value.items()}
+            return {key: item if type(item) is str else self.convert(item) for key, item in value.items()}
         return value
 
 
