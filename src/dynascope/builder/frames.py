@@ -9,7 +9,7 @@ from dynascope.builder import events, full_code
 from dynascope.builder.draft import Draft
 from dynascope.builder.headers import header
 from dynascope.parsers.metrics import stage_seconds
-from dynascope.recording.labels import is_wrapper
+from dynascope.recording.labels import is_wrapper, wrapper_name
 from dynascope.recording.model import Compilation, Function, Instruction, Location, TransformedCode
 from dynascope.text.names import RESUME_PREFIX, identifier
 from dynascope.text.terminal import listed
@@ -93,7 +93,7 @@ def _header(draft: Draft, compilation: Compilation, event: events.CodeTransforme
     function = draft.functions[compilation.function]
     what = f"What Dynamo runs in place of {compilation.label or full_code.title(draft, function)}"
     if is_wrapper(function):
-        what += f" and its wrapper {function.name}"
+        what += f" and its {wrapper_name(function)}"
     if function.name.startswith(RESUME_PREFIX):
         what += ", which carries on after a graph break"
     breakpoints = "yes, on every backend. What runs is Dynamo's own bytecode, mapped onto these lines."

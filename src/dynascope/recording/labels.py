@@ -30,6 +30,10 @@ def is_wrapper(function: Function) -> bool:
     return bool(function.label) and function.name not in re.split(r"[. ]", function.label)
 
 
+def wrapper_name(function: Function) -> str:
+    return "wrapper" if function.name == "wrapper" else f"wrapper {function.name}"
+
+
 def own_label(function: Function) -> str:
     """It may be another function's too."""
     return function.label or (
@@ -74,7 +78,7 @@ def _tell_apart(
 
 
 def _wrapper(function: Function) -> str:
-    return f"its wrapper {function.name}" if is_wrapper(function) else ""
+    return f"its {wrapper_name(function)}" if is_wrapper(function) else ""
 
 
 def _place(function: Function) -> str:
