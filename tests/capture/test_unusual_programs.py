@@ -114,6 +114,9 @@ def test_observing_changes_nothing(capture, program, backend):
         entries = [e for code in codes for e in torch._dynamo.eval_frame._debug_get_cache_entry_list(code)]
         return result.tolist(), sorted(len(set(entry.guard_manager.code_parts)) for entry in entries)
 
+    if program is transforms:  # The first that a process compiles has one more guard.
+        outcome()
+        torch.compiler.reset()
     plain = outcome()
     with capture() as run:
         assert outcome() == plain

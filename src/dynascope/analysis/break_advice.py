@@ -29,7 +29,8 @@ _TORCHS_WRAPPERS = re.compile(
 _DEFERRABLE = re.compile(
     r"builtin print \[(<class '[\w.]+\.(Constant|Tensor|StringFormat)Variable'>(, )?)*\] False"
 )
-_HAS_NO_SETTING = re.compile(r"aten\.(equal|allclose)")
+_BEYOND_SETTINGS = re.compile(r"aten\.(equal|allclose)|non-integer|[Nn]o meta kernel")
+_DOUBT = ". If Python needs the number later, that only moves the break; `dynascope try` finds out"
 _EMPTINESS = re.compile(r"(Eq|Ne)\((\d+\*)?u\d+, 0\)|(\d+\*)?u\d+ (> 0|<= 0|< 1|>= 1)")
 _STANDARD = re.compile(
     r"(time|datetime|os|posix|sys|io|_io|uuid|json|gc|threading|_thread|_?random|builtins)\b|\w+$"
@@ -139,24 +140,18 @@ def _for_read(part: Part, found: GraphBreak, cause: BreakCause) -> Advice:
     compilation = part.compilations.get(found.compilation)
     is_set = bool(compilation and compilation.config.get(name) == "True")
     use = needs.first_use(*_lines(part, found), of_size=is_size)
-    if use and use.kind != "unknown" and found.location:
-        at = part.places.at(replace(found.location, line=use.line))
-        facts = [Fact(f"its {'size' if is_size else 'value'} is needed at", "", at)] * (
-            use.line != found.location.line
+    facts = []
+    if use and found.location and use.line != found.location.line:
+        label = (
+            f"its {'size' if is_size else 'value'} {'may be' if use.kind == 'unknown' else 'is'} needed at"
         )
+        facts.append(Fact(label, "", part.places.at(replace(found.location, line=use.line))))
+    if use and use.kind != "unknown":
         return Advice(facts, _for_use(use.kind, is_size, "" if is_set or not is_size else setting))
-    if (
-        is_set
-        or _HAS_NO_SETTING.search(found.context)
-        or "non-integer" in found.reason
-        or "no meta kernel" in found.reason.lower()
-    ):
-        return Advice(fix=fix("mask" if is_size else "keep_tensor"))
+    if is_set or _BEYOND_SETTINGS.search(f"{found.reason} {found.context}"):
+        return Advice(facts, fix("mask" if is_size else "keep_tensor"))
     given = fix(setting)
-    if use:
-        doubt = f"That may only move the break to line {use.line}, if Python needs the number there"
-        given = given._replace(text=f"{given.text}. {doubt}; `dynascope try` finds out")
-    return Advice(fix=given)
+    return Advice(facts, given._replace(text=given.text + _DOUBT) if use else given)
 
 
 def _shows_a_read_value(part: Part, found: GraphBreak) -> bool:
