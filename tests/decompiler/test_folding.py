@@ -34,7 +34,8 @@ def fold(code, users_locals=(), **fields):
     folded = _core.RewrittenFrame(read_code(code), users_locals=users_locals).fold(facts)
     imports = "".join(facts.imports[name] + "\n" for name in folded.imports)
     proof = prove(code, imports + folded.source.text, facts)
-    assert proof, f"{proof}\n{folded.source.text}"
+    is_known = sys.version_info < (3, 15)  # To the checker, as to Dynamo.
+    assert proof.proven == is_known, f"{proof}\n{folded.source.text}"
     return folded
 
 
