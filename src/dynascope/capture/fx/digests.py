@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dis
 import hashlib
 import re
 import types
@@ -15,11 +14,13 @@ from torch._library.custom_ops import OPDEFS
 
 from dynascope.capture.guards import static
 from dynascope.capture.guards.values import describe
+from dynascope.decompiler import DecompilationError, source_maps
 from dynascope.text.signals import tolerating
 from dynascope.text.syntax import nested_codes
 from dynascope.torch_internals import dispatch
 
 _DYNAMOS = re.compile(r"^__|_\d{7,}_c\d")
+_LOADS_GLOBAL = re.compile(r"LOAD_GLOBAL \d+ \((\w+)\)")
 _DEPTH = 2
 
 
@@ -39,9 +40,10 @@ def digest(gm: Any, node: Any) -> str:
 def describe_globals(code: types.CodeType, scope: Mapping[str, object]) -> dict[str, str]:
     """What each of the user's globals that the code loads stands for."""
     known = {name for name in code.co_names if name in scope and not _DYNAMOS.search(name)}
-    loads = (
-        (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL") if known else ()
-    )
+    listing = []
+    with tolerating(DecompilationError):  # Unlike `dis`, this runs no constant's `__repr__`.
+        listing = source_maps.listing(code) if known else []
+    loads = (match[1] for _, text in listing if (match := _LOADS_GLOBAL.fullmatch(text)))
     return {name: _fingerprint(scope[name], _DEPTH) for name in loads if name in known}
 
 
