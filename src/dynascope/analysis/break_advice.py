@@ -27,7 +27,7 @@ _TORCHS_WRAPPERS = re.compile(
     r"torch[./](optim|distributed|nn[./]parallel)[./]|OptimizerVariable|Optimizer\."
 )
 _DEFERRABLE = re.compile(
-    r"builtin print \[(<class '[\w.]+\.(Constant|Tensor|StringFormat)Variable'>(, )?)*\] False"
+    r"builtin print \[(<class '[\w.]+\.(\w*Constant|Tensor|StringFormat)Variable'>(, )?)*\] False"
 )
 _BEYOND_SETTINGS = re.compile(r"aten\.(equal|allclose)|non-integer|[Nn]o meta kernel")
 _DOUBT = ". If Python needs the number later, that only moves the break; `dynascope try` finds out"

@@ -47,7 +47,8 @@ _BREAKS = [
     (r"^.*Tensor\.backward\(\)", "backward", "call to .backward()"),
     (
         r"^Attempted to (call|inline) function marked as skipped|^Failed to trace builtin operator"
-        r"|^Unsupported (function|method) call|^torch\.\* op returned non-Tensor",
+        r"|^Unsupported (function|method) call|^torch\.\* op returned non-Tensor"
+        r"|^Call to a time function",
         "unsupported_call",
         "unsupported call to {}",
     ),
@@ -65,6 +66,7 @@ _CALLEES = [
     r"^call_method \w+\((?:<class ')?(?P<owner>[\w.]*)[^)]*\) (?P<name>\w+)",
     r"target: <built-in (?:function|method) (?P<name>\w+)",
     r"<(?:built-in )?(?:function|method) (?:[\w.]+\.<locals>\.)*(?P<name><lambda>|[\w.]+)",
+    r"^Called `(?P<name>[\w.]+)\(",
     r"^(?P<name>aten\.\w+)",
     r"^call_function \w+\((?P<name>[\w.]+)",
 ]

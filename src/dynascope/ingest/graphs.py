@@ -103,7 +103,9 @@ def _note_lookup(process: Process, record: Record) -> None:
 def report(process: Process, compile: Compile, metrics: dict[str, Any]) -> None:
     """Use the records that have gathered since the compilation began, or since it ended."""
     records, compile.stages = compile.stages, []
-    if not records:
+    # Newer releases log a graph that does nothing, and then give it to no backend.
+    is_dropped = metrics.get("graph_op_count") == 0 and metrics.get("backend_compile_time_s", 0) is None
+    if not records or (is_dropped and [record.label for record in records] == [_CAPTURED]):
         return
     if not (compile.graph and compile.torch_id):
         is_inductor = any(r.label in _LOWERED for r in records) or metrics.get("inductor_compile_time_s")
