@@ -38,6 +38,7 @@ _VARYING = [
     (r"<eval_with_key>\.\d+", "<eval_with_key>"),  # Counts every graph module that the process makes.
 ]
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)(?:\n {4}(?!\s*File ").*)*')
+_SETTINGS = re.compile(r"(?m)(?:^torch\.\w+\.config\..*\n)+")  # torch prints them in the order of a set.
 _METRICS_FRAME = re.compile(r"Line: (?P<line>\d+), Name: (?P<name>.*), Filename: (?P<file>.*)")
 _LEFT_OUT = re.compile(r"^has_payload$|time|_us$|_s$|_ns$|^ts$|duration|latency|overhead")
 _OURS = re.compile(
@@ -73,6 +74,7 @@ class _Recorder(logging.Handler):
 
     def lines(self, text):
         """A traceback's frame becomes its function and its place."""
+        text = _SETTINGS.sub(lambda found: "".join(sorted(found[0].splitlines(keepends=True))), text)
         pieces, lines = _FRAME.split(text), []
         for between, file, line, function in itertools.zip_longest(*(pieces[i::4] for i in range(4))):
             lines += [*self.text(between).splitlines(), file and [function, self.place(file, line)]]
