@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from dynascope.analysis.breaks import BreakGroup, group_breaks
@@ -12,7 +12,8 @@ from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.places import Place
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
 from dynascope.recording import Dump
-from dynascope.recording.model import HARMLESS_SKIPS
+from dynascope.recording.checks import not_compared
+from dynascope.recording.model import HARMLESS_SKIPS, Finding
 from dynascope.text.terminal import counted, listed
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ class NumericFinding:
     details: list[str]
     reproducer: str  # Relative to the folder of the first of `ranks`.
     ranks: list[str]
+    transform: str = ""
 
 
 @dataclass
@@ -75,6 +77,8 @@ class Diagnosis:
     unseen: list[str]  # Compiled code whose breaks and recompiles are not in the counts.
     problems: list[str]  # Damage to the dump.
     from_log: bool = False
+    lesser_findings: list[NumericFinding] = field(default_factory=list)  # Differences that torch allows.
+    not_compared: str = ""  # How much the numerics checks could not hold against eager.
 
 
 def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
@@ -96,7 +100,9 @@ def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
         ),
         exceptions=_exceptions(parts),
         errors=_errors(parts),
-        findings=_findings(parts),
+        findings=_findings(parts, lambda part: part.recording.findings),
+        lesser_findings=_findings(parts, lambda part: part.recording.lesser_findings),
+        not_compared=next(filter(None, (not_compared(recording.checks) for recording in recordings)), ""),
         breaks=breaks,
         recompiles=group_recompiles(parts),
         skips=_skips(parts),
@@ -165,8 +171,8 @@ def _notes(part: Part) -> list[str]:
     notes = [*(f"not seen: {text}" for text in _unseen(part)), *recording.notes]
     notes += [f"dynascope failed at {fault.task}: {fault.message}" for fault in recording.faults]
     notes += [f"numerics of {c.graph} ({c.direction}): {note}" for c in recording.checks for note in c.notes]
-    if recording.checks and not recording.findings:
-        compared = len({check.graph for check in recording.checks if check.compared})
+    if recording.checks and not recording.findings and not not_compared(recording.checks):
+        compared = len({check.graph for check in recording.checks if check.compared and check.graph})
         notes.append(f"numerics: no finding in {counted(compared, 'graph')} compared with eager")
     if not recording.complete:
         busy = [part.compilations[id].function for id in recording.in_progress if id in part.compilations]
@@ -195,10 +201,10 @@ def _exceptions(parts: Sequence[Part]) -> list[Error]:
     return [describe_exception(*each) for each in sorted(merged, key=lambda each: not each[1].uncaught)]
 
 
-def _findings(parts: Sequence[Part]) -> list[NumericFinding]:
+def _findings(parts: Sequence[Part], records: Callable[[Part], list[Finding]]) -> list[NumericFinding]:
     merged = _merge(
         parts,
-        lambda p: p.recording.findings,
+        records,
         lambda p, f: (f.kind, f.graph, f.direction, *f.operators, *map(p.places.key, f.locations)),
     )
     return [
@@ -216,6 +222,7 @@ def _findings(parts: Sequence[Part]) -> list[NumericFinding]:
             details=f.details,
             reproducer=f.reproducer,
             ranks=ranks,
+            transform=f.transform,
         )
         for part, f, ranks in merged
     ]

@@ -18,6 +18,7 @@ from dynascope.analysis.graphs import (
     without_device_index,
 )
 from dynascope.analysis.parts import Part
+from dynascope.analysis.passes import first_parting
 from dynascope.analysis.places import Place
 from dynascope.recording.model import Graph, Kernel, Node
 from dynascope.text.literals import blanked, substitute
@@ -52,6 +53,8 @@ def compare_graphs(
     if x.backend and y.backend and x.backend != y.backend:  # A log names only Inductor.
         yield Difference("functions", function, "another backend", x.backend, y.backend)
         return
+    if not found:
+        yield from first_parting(function, a, x, b, y)
     for kind, direction, label in _LATER_STAGES:
         if found:
             break  # Later graphs would repeat it.

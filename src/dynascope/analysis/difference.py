@@ -18,6 +18,7 @@ STAGES = (
     "recompiles",
     "functions",
     "guards",
+    "passes",
     "operators",
     "shapes",
     "fusions",

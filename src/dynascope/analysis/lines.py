@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from dynascope.analysis.breaks import BreakGroup, group_breaks
 from dynascope.analysis.graphs import describe_values, is_operator, operator_name
 from dynascope.analysis.parts import Part
+from dynascope.analysis.passes import PassAnswer, passes_at
 from dynascope.analysis.places import Place, path_parts
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
 from dynascope.recording import Location
@@ -50,6 +51,7 @@ class GraphAnswer:
     nodes: list[NodeAnswer]
     kernels: list[KernelAnswer]
     unseen: list[str]
+    passes: list[PassAnswer]  # Those that rewrote the line's nodes, if passes were recorded.
 
 
 @dataclass
@@ -89,6 +91,7 @@ def explain_line(part: Part, file: str, line: int) -> LineAnswer:
                     nodes=[_node(part, node) for node in nodes],
                     kernels=[_kernel(part, graph, kernel, here) for kernel in kernels],
                     unseen=graph.unseen,
+                    passes=list(passes_at(part, graph, here)),
                 )
             )
     guards = (g.code for c in part.recording.compilations for g in c.guards if here(g.location))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from dynascope.analysis.graphs import tally
 from dynascope.analysis.lines import GraphAnswer, KernelAnswer, LineAnswer, NodeAnswer
+from dynascope.analysis.passes import PassAnswer
 from dynascope.analysis.places import Place, place_line, place_piece
 from dynascope.text.terminal import BLANK, Line, clip, counted, heading, listed
 
@@ -57,6 +58,10 @@ def kernel_report(kernels: Sequence[KernelAnswer], *, everything: bool = False) 
 def _graph(graph: GraphAnswer, asked: Place, most: int) -> list[Line]:
     lines = [heading(f"{graph.graph} of {graph.function}" if graph.function else graph.graph)]
     lines += _nodes(graph.nodes, asked, 2 * most)
+    # The user's own passes are what they are most likely to be asking about.
+    shown = sorted(graph.passes, key=lambda found: found.place is None)[:most]
+    lines += [line for found in graph.passes if found in shown for line in _pass(found, most // 4)]
+    lines += _more(graph.passes, most, "  ", "rewrite")
     for direction in dict.fromkeys(kernel.direction for kernel in graph.kernels):
         kernels = [kernel for kernel in graph.kernels if kernel.direction == direction]
         for kernel in kernels[: most // 2]:
@@ -72,6 +77,16 @@ def _graph(graph: GraphAnswer, asked: Place, most: int) -> list[Line]:
         lines += _more(kernels, most // 2, "  ", f"{direction} kernel")
     if not graph.kernels:
         lines.append([("  " + _why_no_kernel(graph), "dim")])
+    return lines
+
+
+def _pass(found: PassAnswer, most: int) -> list[Line]:
+    defined: Line = [", defined at ", place_piece(found.place)] if found.place else []
+    patterns = f"; in this graph it matched {listed(found.patterns, most)}" if found.patterns else ""
+    lines: list[Line] = [["  rewritten by ", (found.title, "yellow"), *defined, patterns]]
+    for sign, style, texts in (("-", "red", found.old), ("+", "green", found.new)):
+        lines += [[(f"      {sign} {clip(text, 140)}", style)] for text in texts[:most]]
+        lines += _more(texts, most, "        ", "node")
     return lines
 
 

@@ -149,7 +149,8 @@ def _unraised(diagnosis: Diagnosis) -> list[BreakGroup]:
 
 def _verdict(diagnosis: Diagnosis) -> str:
     totals = diagnosis.totals
-    said = [f"{counted(len(diagnosis.exceptions), 'exception')} at run time"] if diagnosis.exceptions else []
+    said = [diagnosis.not_compared] if diagnosis.not_compared else []
+    said += [f"{counted(len(diagnosis.exceptions), 'exception')} at run time"] if diagnosis.exceptions else []
     said += [counted(len(diagnosis.errors), "compiler error")] if diagnosis.errors else []
     said += [counted(len(diagnosis.findings), "numerical finding")] if diagnosis.findings else []
     said.append(counted(totals.breaks, "graph break"))
@@ -240,6 +241,7 @@ class _Items:
             _Section("Ranks differ", [self._rank_group(g, rank_groups[0]) for g in rank_groups[1:]]),
             *causes,
             _Section("Skipped frames, which run eagerly", self._skips(diagnosis.skips)),
+            _Section("Lesser differences from eager", self._lesser(diagnosis.lesser_findings)),
             *normal,
             _Section("Notes", [self._sentence(note) for note in diagnosis.notes]),
         ]
@@ -304,11 +306,22 @@ class _Items:
         self._add(item, "from", self._path(finding.path))
         self._add(item, "in", ", ".join(filter(None, (finding.graph, listed(finding.kernels, self._most)))))
         self._add(item, "inputs", listed(finding.inputs, self._most, "; "), scale=2)
-        for sentence in finding.details[: self._most]:
+        for sentence in finding.details[: self._most + 1]:
             self._add(item, "note", sentence, scale=2)
         if finding.reproducer:
             self._add(item, "reproduce", "/".join([*finding.ranks[:1], finding.reproducer]))
         return item
+
+    def _lesser(self, findings: list[NumericFinding]) -> list[_Item]:
+        """Only the first of a kind says what it can break."""
+        items, first = [], {finding.kind: finding for finding in reversed(findings)}
+        for finding in findings:
+            items.append(
+                self._item(next(iter(finding.places), None), finding.message, [], finding.ranks, scale=2)
+            )
+            items[-1].brief = not (self._everything or finding is first[finding.kind])
+            self._add(items[-1], "note", " ".join(finding.details), scale=4)
+        return items
 
     def _rank_group(self, group: RankGroup, majority: RankGroup) -> _Item:
         versus = f"{name_ranks(group.ranks)} against {name_ranks(majority.ranks)}"

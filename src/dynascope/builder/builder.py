@@ -52,6 +52,7 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.GraphCalled: graphs.set_first_call,
     events.GraphPrinted: graphs.write_stage,
     events.StageMissed: graphs.add_unseen,
+    events.PassesRan: graphs.add_passes,
     events.LoweringBegan: kernels.begin_lowering,
     events.LoweringPrinted: kernels.write_lowering,
     events.CodeGenerated: kernels.write_code,

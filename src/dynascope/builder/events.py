@@ -30,6 +30,7 @@ from dynascope.recording.model import (
     Location,
     Node,
     NumericsCheck,
+    Pass,
     RaisedException,
     Recompile,
     SkippedFrame,
@@ -342,6 +343,15 @@ class StageMissed(Event[None]):
 
 
 # Inductor
+
+
+@dataclass
+class PassesRan(Event[None]):
+    """One phase of passes has ended."""
+
+    graph: str
+    count: int
+    changes: list[Pass]
 
 
 @dataclass

@@ -64,6 +64,12 @@ def add_unseen(draft: Draft, event: events.StageMissed) -> None:
     draft.changing(draft.graphs[event.graph]).unseen.append(event.text)
 
 
+def add_passes(draft: Draft, event: events.PassesRan) -> None:
+    graph = draft.changing(draft.graphs[event.graph])
+    graph.passes += event.changes
+    graph.passes_run += event.count
+
+
 def write_stage(draft: Draft, event: events.GraphPrinted) -> tuple[Stage, events.Written]:
     graph = draft.changing(draft.graphs[event.graph])
     label, what, breakpoints = _STAGES[event.kind]

@@ -118,7 +118,8 @@ def add_check(draft: Draft, event: events.CheckBegan) -> None:
 def add_finding(draft: Draft, event: events.FindingMade) -> None:
     for record in (*draft.recording.checks, *draft.recording.findings):
         draft.changing(record)
-    draft.recording.findings.append(event.finding)
+    recording = draft.recording
+    (recording.lesser_findings if event.finding.lesser else recording.findings).append(event.finding)
 
 
 def add_call_timings(draft: Draft, event: events.CallTimed) -> None:

@@ -15,6 +15,7 @@ from dynascope.analysis.break_causes import break_cause
 from dynascope.analysis.diagnosis import diagnose
 from dynascope.analysis.diff_text import difference_lines
 from dynascope.analysis.parts import Part, as_parts, name_ranks
+from dynascope.analysis.passes import PHASES, title_of
 from dynascope.analysis.ranks import group_ranks
 from dynascope.analysis.recompile_advice import describe_failure
 from dynascope.analysis.why_text import EFFECTS, OBSTACLES, STAGE_NAMES
@@ -23,7 +24,8 @@ from dynascope.recording import Dump, Location
 from dynascope.recording.codec import encode
 from dynascope.recording.guards import group_guards
 from dynascope.recording.labels import function_labels
-from dynascope.recording.model import HARMLESS_SKIPS, Node
+from dynascope.recording.model import HARMLESS_SKIPS, Node, Pass
+from dynascope.recording.stacks import outside_torch
 from dynascope.text.terminal import plain
 
 MAX_FILE_CHARACTERS = 16 * 2**20
@@ -42,7 +44,7 @@ def payload(dumps: Sequence[Dump], title: str) -> dict[str, Any]:
         "merged": encode(diagnose(dumps), defaults=True) if len(parts) > 1 else None,
         "rank_differences": _rank_differences(parts),
         "harmless_skips": HARMLESS_SKIPS,
-        "wording": {"effects": EFFECTS, "obstacles": OBSTACLES, "stages": STAGE_NAMES},
+        "wording": {"effects": EFFECTS, "obstacles": OBSTACLES, "stages": STAGE_NAMES, "phases": PHASES},
         "table": list(table.indexes),
     }
 
@@ -87,6 +89,8 @@ class _Table:
         """A place in the table for the lists that the page reads on demand; any other list stays in line."""
         if field == "nodes":
             return self.add_json(_pack_nodes(items))
+        if field == "passes":
+            return self.add_json([_pack_pass(found) for found in items])
         data = encode(group_guards(items) if field == "guards" else items, defaults=True)
         return (
             self.add_json(data) if field in ("guards", "literal", "bytecode", "original_bytecode") else data
@@ -131,6 +135,15 @@ def _texts(part: Part, table: _Table) -> list[tuple[str, int]]:
         for path, text in texts
         if text is not None and not (path in kept and len(text) > _LONGEST_RECORD)
     ]
+
+
+def _pack_pass(found: Pass) -> object:
+    """Each line of its diff as a row, with the innermost place of either side."""
+    rows = [
+        (line.change, line.old, line.new, outside_torch(line.old_stack or line.new_stack))
+        for line in found.lines
+    ]
+    return {**encode(replace(found, lines=[]), defaults=True), "title": title_of(found), "rows": encode(rows)}
 
 
 def _pack_nodes(nodes: list[Node]) -> object:

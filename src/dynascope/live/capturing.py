@@ -52,6 +52,7 @@ def prepare_debug(
     debug_kernels: bool = False,
     numerics: bool = False,
     numerics_calls: int = Options.numerics_calls,
+    passes: bool = False,
 ) -> _Capture:
     """A context manager that writes all that torch.compile does inside it to `dump_src_dir`.
 
@@ -74,6 +75,7 @@ def prepare_debug(
         log=log,
         use_cache=use_cache,
         debug_kernels=debug_kernels,
+        passes=passes,
         numerics=numerics,
         numerics_calls=numerics_calls,
         include_earlier=names_function,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dynascope.capture.options import Options
-from dynascope.numerics import Incomparable
 from dynascope.numerics.text import short_time, spread, summary_lines
+from dynascope.recording.checks import not_compared
 from dynascope.recording.model import CallBenchmark, Finding, NumericsCheck, Timing
 from dynascope.text.terminal import inert
 from dynascope.torch_internals.presence import require_torch
@@ -28,11 +28,13 @@ class Comparison:
     checks: list[NumericsCheck]
     directory: Path
     _timings: CallBenchmark
+    lesser_findings: list[Finding] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         """Whether there is no finding, and everything could be compared."""
-        return bool(self.checks) and not self.findings and all(check.compared for check in self.checks)
+        is_whole = all(check.compared for check in self.checks) and not not_compared(self.checks)
+        return bool(self.checks) and not self.findings and is_whole
 
     @property
     def eager(self) -> Timing | None:
@@ -51,7 +53,7 @@ class Comparison:
         return self._timings.guard_seconds
 
     def __repr__(self) -> str:
-        lines = summary_lines(self.findings, self.checks, self.directory)
+        lines = summary_lines(self.findings, self.lesser_findings, self.checks, self.directory)
         lines = (
             lines if self.findings or self.checks else ["Numerics: torch.compile made no graph of this call"]
         )
@@ -69,41 +71,17 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     """Hold `fn(*args, **kwargs)` compiled against eager, forward and backward, and time both.
 
     `fn` is a function or module, compiled or not. It is called many times, on copies of the arguments.
-    Tensors that it changes, gradients and the random state are put back; other side effects are not.
+    Tensors and objects that it changes, gradients and the random state are put back; output is not.
     """
     if not callable(fn):
         raise TypeError(f"expected a function or nn.Module, not {type(fn).__name__}")
     require_torch("dynascope.compare")
-    from dynascope.builder import events
-    from dynascope.numerics import fresh
-    from dynascope.numerics.judge import Baseline
-    from dynascope.numerics.observer import Numerics
-    from dynascope.numerics.whole_call import WholeCall
+    from dynascope.numerics.comparing import Comparing
 
-    function, context = fresh.uncompiled(fn)
-    name = getattr(function, "__qualname__", type(function).__name__)
-    call = WholeCall(function, args, kwargs)
-    baseline = Baseline(call.eager)  # First, so that a call that cannot work fails plainly.
-    with fresh.compiled_afresh(function, context) as compiled, _session() as session:
-        recording = session.recording
-        before = len(recording.findings), len(recording.checks)
-        observer = next(each for each in session.observers if isinstance(each, Numerics))
-        with ExitStack() as stack:
-            host = observer.host or stack.enter_context(observer.checking())
-            call.exercise(compiled)
-            whole = NumericsCheck("", calls=1)
-            try:
-                if found := call.captured(compiled, host, baseline):
-                    observer.report(found, whole, 1)
-            except Incomparable as reason:
-                whole.notes.append(f"{name} was not compared with its captured graphs: {reason}")
-                session.emit(events.CheckBegan(whole))
-            stack.close()
-            with host.paused():
-                timings = call.time(compiled, name)
-        session.emit(events.CallTimed(timings))
-        session.save()
-    return Comparison(recording.findings[before[0] :], recording.checks[before[1] :], session.root, timings)
+    comparing = Comparing(fn, args, kwargs)
+    with _session() as session:
+        findings, lesser, checks, timings = comparing.run(session)
+    return Comparison(findings, checks, session.root, timings, lesser)
 
 
 @contextmanager

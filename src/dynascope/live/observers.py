@@ -18,6 +18,7 @@ from dynascope.capture.logs import DebugLogs
 from dynascope.capture.newer_torch import NewerTorch
 from dynascope.capture.observer import Observer
 from dynascope.capture.page import Page
+from dynascope.capture.passes.observer import Passes
 from dynascope.capture.symbols import Symbols
 from dynascope.capture.timeline import Timeline
 from dynascope.capture.trace import Trace
@@ -30,6 +31,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Graphs,
     Caches,
     InductorStages,
+    Passes,
     DebugLogs,
     TransformedFiles,
     EarlierFunctions,

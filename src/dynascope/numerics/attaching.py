@@ -22,10 +22,11 @@ from torch._inductor import config
 
 from dynascope.capture.caches import store_once
 from dynascope.capture.fx.first_call import hint
+from dynascope.capture.passes.following import Follower, Phase
 from dynascope.numerics.code import Code, Piece, cursor
-from dynascope.numerics.examine import Subject
 from dynascope.numerics.memory import Footprint
 from dynascope.numerics.recompiler import inductor_settings, keep_output
+from dynascope.numerics.stages import Subject
 from dynascope.numerics.watch import Host, Watch
 from dynascope.text.spelling import spell
 from dynascope.torch_internals import dispatch, hooks, patching
@@ -43,6 +44,8 @@ _COMPILERS = {"fw_compiler": "forward", "inference_compiler": "forward", "bw_com
 class _Compiling(threading.local):
     subject: Subject | None = None
     piece: Piece | None = None
+    lowering: Piece | None = None
+    joint: Phase | None = None  # Until the forward graph that is cut from it is compiled.
     refusal = ""
 
 
@@ -92,15 +95,19 @@ class _Hooks:
         subject = None
         with self._keeping():
             gm, inputs = call["gm"], call["example_inputs"]
-            # Compiled autograd's graphs take their inputs in a list, which they empty as they go.
-            if not call["self"].export and not any(issubclass(type(v), (list, tuple)) for v in inputs):
-                names, footprint = _input_names(gm), _footprint(gm)
-                subject = Subject(Code.of(gm))
+            if not call["self"].export:
+                # Compiled autograd's graphs take their inputs in a list.
+                lists = {i: len(v) for i, v in enumerate(inputs) if issubclass(type(v), (list, tuple))}
+                names, footprint = _input_names(gm, lists), _footprint(gm)
+                values = (node.meta.get("example_value") for node in gm.graph.nodes)
+                subject = Subject(
+                    Code.of(gm), lists=lists, is_distributed=any(map(dispatch.is_distributed, values))
+                )
         outer = self._now.subject, self._now.refusal
         self._now.subject, self._now.refusal = subject, ""
         yield
         refusal = self._now.refusal
-        self._now.subject, self._now.refusal = outer
+        (self._now.subject, self._now.refusal), self._now.joint = outer, None
         with self._keeping():
             if subject and call.error is None and (graph := self._session.current_graph()):
                 subject.compiled = call.result
@@ -133,6 +140,8 @@ class _Hooks:
         if self._host.active and owner:
             with self._keeping():
                 piece = Piece(direction, Code.of(call.args[0], direction), decompositions=table)
+                if direction == "forward" and self._now.joint:
+                    piece.phases["joint"], self._now.joint = self._now.joint, None
         outer, self._now.piece = self._now.piece, piece
         yield
         self._now.piece = outer
@@ -162,10 +171,21 @@ class _Hooks:
                 if config.triton.cudagraphs and torch.cuda.is_initialized():
                     self._now.refusal = "running a CUDA graph again would overwrite the job's outputs"
                 is_kept = True
+        outer, self._now.lowering = self._now.lowering, piece if is_kept else None
         yield
+        self._now.lowering = outer
         if piece and is_kept and call.error is None:
             with self._keeping():
                 keep_output(piece, call.result)
+
+    def keep_phase(self, phase: Phase) -> None:
+        now = self._now
+        if phase.kind == "pre_grad" and now.subject:
+            now.subject.pre_grad.append(phase)
+        elif piece := now.piece if phase.kind == "joint" else now.lowering:
+            piece.phases[phase.kind] = phase
+        elif phase.kind == "joint" and now.subject:
+            now.joint = phase
 
     def before_cache_read(self, call: Call) -> None:
         """A hit would hide AOTAutograd's graphs."""
@@ -203,7 +223,8 @@ def watching(session: Session, host: Host) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(own.release)
         hide_our_code()
-        for hook, handler in handlers.items():
+        follower = Follower(lambda: session.attempt("following Inductor's passes"), own.keep_phase)
+        for hook, handler in [*handlers.items(), *follower.handlers()]:
             stack.enter_context(
                 patching.patch(hook, handler, lambda: session.is_listening() and not cursor.busy)
             )
@@ -215,14 +236,18 @@ def _arity(graph: Any) -> int:
     return len(graph.find_nodes(op="placeholder"))
 
 
-def _input_names(gm: Any) -> list[str]:
+def _input_names(gm: Any, lists: dict[int, int]) -> list[str]:
     """As the user's code spells them."""
     names: dict[str, None] = {}
     for node in gm.graph.find_nodes(op="placeholder"):
         source = getattr(getattr(node.meta.get("grapharg"), "source", None), "name", node.name)
         name = spell(source() if callable(source) else source)
         names[node.name if name in names else name] = None
-    return list(names)
+    return [
+        each
+        for position, name in enumerate(names)
+        for each in ([f"{name}[{i}]" for i in range(lists[position])] if position in lists else [name])
+    ]
 
 
 def _footprint(gm: Any) -> Footprint:

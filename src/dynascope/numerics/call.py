@@ -95,11 +95,11 @@ def copy_all(values: Sequence[Any], *, wide: bool = False) -> list[Any]:
             groups.setdefault(dispatch.storage_id(value), []).append(index)
     copies = list(values)
     for group in groups.values():
-        views = [values[index].detach().resolve_conj().resolve_neg() for index in group]
+        views = [dispatch.local(values[index]).detach().resolve_conj().resolve_neg() for index in group]
         shared = len({(view.dtype, dispatch.storage_id(view)) for view in views}) == 1
         made = _copy_views(views, wide) if shared else [_copy_views([view], wide)[0] for view in views]
         for index, copy in zip(group, made, strict=True):
-            copies[index] = copy
+            copies[index] = dispatch.like(copy, values[index])
     return copies
 
 
@@ -120,6 +120,7 @@ def widened(dtype: Any) -> Any:
 
 def same(a: Tensor, b: Tensor) -> bool:
     """Whether two tensors hold the same numbers, NaN included."""
+    a, b = dispatch.local(a), dispatch.local(b)
     if a.shape != b.shape:
         return False
     a = a.to(b.dtype)
@@ -137,6 +138,11 @@ class Call:
     backward_modes: Modes = field(default_factory=Modes)
     written: set[int] = field(default_factory=set)  # Inputs that some run has changed.
     held: Sequence[Tensor] = ()  # The graph's own tensors, such as an optimizer's. They are the last inputs.
+    lists: dict[int, int] = field(
+        default_factory=dict
+    )  # The length of each argument that is a list of inputs.
+    is_distributed: bool = False  # Whether the graph works on DTensors.
+    placements: dict[str, str] = field(default_factory=dict)  # Of the results that are DTensors.
 
     def run(
         self,
@@ -148,12 +154,27 @@ class Call:
         backward: bool = True,
     ) -> Results:
         """The outputs and changed inputs of `function` on fresh copies; given tangents, the gradients."""
+        outputs, args = self.replay(function, lenses, wide=wide, route=route, backward=backward)
+        return outputs if isinstance(outputs, dict) else self.results(outputs, args)
+
+    def replay(
+        self,
+        function: Callable[..., Any],
+        lenses: Sequence[Lens] = (),
+        *,
+        wide: bool = False,
+        route: Route | None = None,
+        backward: bool = False,
+    ) -> tuple[Any, list[Any]]:
+        """The outputs as `function` gave them, or else the gradients, and the copies that it was given."""
+        lenses = [*lenses, _Alone()] if self.is_distributed else lenses
         with dispatch.private_autograd(), cursor.replaying(route):
             with Modes(grad=True).applied():
                 args = copy_all(self.inputs, wide=wide)
                 roots = {index: args[index].requires_grad_() for index in self.needs_grad}
                 for index in roots:
-                    if not self.needs_grad[index] and args[index].numel() <= extent(args[index]):
+                    is_dense = args[index].numel() <= extent(args[index])
+                    if not self.needs_grad[index] and is_dense and not dispatch.is_distributed(args[index]):
                         # A graph may change its input in place, which autograd forbids for a leaf.
                         args[index] = copy_all([args[index]])[0].copy_(args[index])
             versions = {i: dispatch.version(a) for i, a in enumerate(args) if isinstance(a, torch.Tensor)}
@@ -166,12 +187,17 @@ class Call:
                 for lens in lenses:
                     stack.enter_context(lens)
                 with self.modes.applied():
-                    outputs = dispatch.leaves(foreign(function, *args[:given]))
+                    outputs = dispatch.leaves(foreign(function, *self._nested(args[:given])))
                 if self.tangents and backward:
-                    return self._gradients(outputs, roots)
+                    return self._gradients(outputs, roots), args
         self.written.update(i for i, before in versions.items() if dispatch.version(args[i]) != before)
         self.notice_changes(args)
-        return self.results(outputs, args)
+        return outputs, args
+
+    def _nested(self, inputs: list[Any]) -> list[Any]:
+        for position, length in sorted(self.lists.items()):
+            inputs[position : position + length] = [inputs[position : position + length]]
+        return inputs
 
     def notice_changes(self, args: Sequence[Any]) -> None:
         for index, (after, before) in enumerate(zip(args, self.inputs, strict=True)):
@@ -184,11 +210,18 @@ class Call:
         found |= {self._label(index): args[index] for index in sorted(self.written)}
         for label, value in found.items():
             require_memory(value, label)
-        return {label: tensor for label, value in found.items() if (tensor := _as_tensor(value)) is not None}
+        return self._plain(found)
+
+    def _plain(self, values: dict[str, Any]) -> Results:
+        for label, value in values.items():
+            placements = str(value.placements) if dispatch.is_distributed(value) else ""
+            if placements and self.placements.setdefault(label, placements) != placements:
+                raise Incomparable(f"{label} is placed in another way than in eager")
+        return {label: tensor for label, value in values.items() if (tensor := _as_tensor(value)) is not None}
 
     def unchanged(self) -> Results:
         """What stands for an input that one run changed and another did not."""
-        return {self._label(index): self.inputs[index] for index in self.written}
+        return {self._label(index): dispatch.local(self.inputs[index]) for index in self.written}
 
     def index_of(self, label: str) -> int:
         """Where a result stands in the list of the outputs followed by the inputs."""
@@ -211,10 +244,19 @@ class Call:
                 [tangent.to(output.dtype, copy=True) for output, tangent in pairs],
                 allow_unused=True,
             )
-        return {
-            f"the gradient of {self.names[index]}": torch.zeros_like(root) if g is None else g.to_dense()
-            for (index, root), g in zip(roots.items(), gradients, strict=True)
-        }
+        named = zip(
+            (f"the gradient of {self.names[i]}" for i in roots), roots.values(), gradients, strict=True
+        )
+        return self._plain({label: torch.zeros_like(root) if g is None else g for label, root, g in named})
+
+
+class _Alone(Lens):
+    """DTensor communicates as it sees fit, and the other ranks may not be replaying this call."""
+
+    def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if dispatch.is_collective(op):
+            raise Incomparable(f"running {op} again would be noticed by the other ranks")
+        return foreign(op, *args, **kwargs)
 
 
 @contextmanager
@@ -231,6 +273,6 @@ def _showing(tensor: Tensor, copy: Tensor) -> Iterator[None]:
 
 
 def _as_tensor(value: Any) -> Tensor | None:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value := dispatch.local(value), torch.Tensor):
         return value.detach() if value.layout == torch.strided else value.detach().to_dense()
     return torch.tensor(value) if isinstance(value, (bool, int, float)) else None

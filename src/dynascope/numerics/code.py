@@ -13,8 +13,11 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses import FakeTensor
 
+from dynascope.capture.fx.first_call import hint
 from dynascope.capture.fx.nodes import module_path
+from dynascope.capture.passes.following import Phase
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import foreign
 
@@ -55,6 +58,8 @@ class Code:
             part_of = str(node.meta.get("original_aten") or "")
             name, path = direction and node.name, module_path(node)
             copy.meta = {"site": Site(node.stack_trace or "", direction or "forward", name, part_of, path)}
+            if not direction and (layout := _expected_layout(node)):
+                copy.meta["layout"] = layout
             if node.op in ("get_attr", "call_module"):
                 value = operator.attrgetter(node.target)(module)
                 if isinstance(value, fx.GraphModule):
@@ -99,6 +104,14 @@ class Code:
             return foreign(args[0].reshape, args[1])
         return foreign(node.target, *args, **kwargs)
 
+    @property
+    def inputs(self) -> list[Node]:
+        return list(self.graph.find_nodes(op="placeholder"))
+
+    @property
+    def outputs(self) -> list[Any]:
+        return dispatch.leaves(self.graph.find_nodes(op="output")[0].args[0])
+
     def walk(self) -> Iterator[Code]:
         """This graph and those nested in it."""
         yield self
@@ -107,9 +120,23 @@ class Code:
                 yield from value.meta["code"].walk()
 
 
+def _expected_layout(node: Node) -> tuple[list[int], list[int]] | None:
+    """The shape and strides that tracing took a captured node to have."""
+    value = node.meta.get("example_value")
+    if type(value) is not FakeTensor or value.layout != torch.strided or value.is_nested:
+        return None
+    return list(map(hint, value.shape)), list(map(hint, value.stride()))
+
+
 def site_of(node: Node) -> Site:
     site: Site = node.meta.get("site", Site())
     return site
+
+
+def node_name(node: Node) -> str:
+    target = node.target
+    is_named = isinstance(target, (str, torch._ops.OperatorBase, torch._ops.OpOverloadPacket))
+    return str(target if is_named else getattr(target, "__name__", target))
 
 
 def is_loose_view(node: Node) -> bool:
@@ -145,6 +172,7 @@ class Piece:
     source: str = ""  # Of Inductor's wrapper.
     constants: dict[str, Any] = field(default_factory=dict)  # The wrapper's globals.
     inductor_settings: dict[str, Any] | None = None  # None for any other compiler.
+    phases: dict[str, Phase] = field(default_factory=dict)  # Inductor's joint and post-grad passes.
 
 
 Route = Callable[[Piece, list[Any]], Any]

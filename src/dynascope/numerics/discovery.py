@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 
-from dynascope.numerics.code import Excerpt, Node, Site, site_of
+from dynascope.numerics.code import Excerpt, Node, Site, node_name, site_of
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.summary import summarise
 
@@ -26,9 +27,12 @@ class Discovery:
     details: list[str] = field(default_factory=list)
     cause: tuple[str, Site] | None = None  # The operator that made an infinity which led to the NaN.
     reproducer: Reproducer | None = None
+    transform: str = ""
+    definition: CodeType | None = None  # The user's code of that pass.
+    lesser: bool = False
 
     def blame(self, nodes: Sequence[Node], excerpt: Excerpt | None = None) -> None:
-        self.operators = list(dict.fromkeys(str(node.target) for node in nodes))
+        self.operators = list(dict.fromkeys(map(node_name, nodes)))
         self.sites = [site_of(node) for node in nodes]
         self.compiled_sites = [site for site in self.sites if site.node]
         if excerpt:

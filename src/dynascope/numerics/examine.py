@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from dynascope.numerics import Incomparable
-from dynascope.numerics.call import Call, RandomState, Results, copy_all
-from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, interpret, site_of
+from dynascope.numerics import Incomparable, causes
+from dynascope.numerics.call import Call, Results
+from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, site_of
 from dynascope.numerics.discovery import Discovery, operator_phrase
-from dynascope.numerics.draws import Record, Replay
 from dynascope.numerics.failures import excuse
 from dynascope.numerics.judge import Baseline, Mismatch
 from dynascope.numerics.lenses import Fill
-from dynascope.numerics.narrow import Compiler, Culprit, InductorSearch, wrong_decomposition
+from dynascope.numerics.narrow import Culprit, InductorSearch, wrong_decomposition
 from dynascope.numerics.nonfinite import Origin, find_origin
+from dynascope.numerics.passes import Judge, wrong_pass
 from dynascope.numerics.reproducer import Reproducer
+from dynascope.numerics.stages import PhaseCall, Stages, post_grad
 from dynascope.numerics.summary import worst_kind
 from dynascope.numerics.trace import Trace
 from dynascope.torch_internals import dispatch
@@ -26,23 +26,16 @@ from dynascope.torch_internals.dispatch import Lens, foreign
 WORDS = {"nan": "NaN", "inf": "an infinity"}
 
 
-@dataclass
-class Subject:
-    """A graph at each of its stages."""
-
-    captured: Code
-    compiled: Callable[..., Any] | None = None  # What the backend returned.
-    pieces: list[Piece] = field(default_factory=list)  # Empty unless the backend uses AOTAutograd.
-
-
 class Examination:
-    def __init__(self, subject: Subject, call: Call, compiler: Compiler) -> None:
-        self._subject, self._call, self._compiler = subject, call, compiler
+    def __init__(self, stages: Stages) -> None:
+        self._stages, self._subject, self._call = stages, stages.subject, stages.call
+        self._eager, self._aot, self._recorder = stages.eager, stages.aot, stages.recorder
         self.compared = False
         self.notes: list[str] = []
+        self._passes_are_right = False  # Whether the graph was seen to be right after the last phase tried.
 
     def rerun(self) -> Results:
-        return self._call.run(self._compiled)
+        return self._call.run(self._stages.compiled)
 
     def examine(self, actual: Results, *, only_non_finite: bool = False) -> Discovery | None:
         """`actual` is what the compiled graph gave."""
@@ -69,36 +62,6 @@ class Examination:
         if kind == "nan" and not self._note_arrival():
             return untraced(kind, "no single operator could be blamed")
         return None
-
-    @property
-    def _compiled(self) -> Callable[..., Any]:
-        assert self._subject.compiled
-        return self._subject.compiled
-
-    def _recorder(self) -> list[Record]:
-        settings = next((piece.inductor_settings for piece in self._subject.pieces), None)
-        return [Record(self._compiler, settings or {})] if self._call.random_state else []
-
-    def _aot(self, lenses: Sequence[Lens] = ()) -> Results:
-        return self._call.run(self._compiled, [*lenses, Fill(), *self._recorder()], route=interpret)
-
-    @cached_property
-    def _record(self) -> Record:
-        """The random numbers of the real call."""
-        (record,) = self._recorder()
-        function = self._compiled if self._subject.pieces else self._subject.captured
-        self._call.run(function, [record], route=interpret, backward=False)
-        return record
-
-    def _eager(self, lenses: Sequence[Lens], wide: bool = False) -> Results:
-        if not self._call.random_state:
-            return self._call.run(self._subject.captured, lenses, wide=wide)
-        replay = Replay(self._record.draws)
-        results = self._call.run(self._subject.captured, [*lenses, replay], wide=wide)
-        replay.finish()
-        if not self._call.random_state.is_current():
-            raise Incomparable("the graph draws random numbers inside a higher-order operator")
-        return results
 
     def _non_finite(self, kind: str, actual: Results, baseline: Baseline | None) -> Discovery | None:
         in_eager = in_aot = None
@@ -147,6 +110,8 @@ class Examination:
                 self._give_up("the kernels may draw random numbers in another order than their graph")
                 return None
             found = placed or self._unplaced(stage, mismatch, actual)
+            if not found.transform and (cause := self._other_sharing(actual, mismatch)):
+                found = replace(cause, stage=stage, reproducer=found.reproducer)
         found.details.insert(0, f"In the whole graph, {mismatch.description}.")
         kind = worst_kind(actual.get(mismatch.label))
         if kind and kind != worst_kind(baseline.eager.get(mismatch.label)):
@@ -168,30 +133,82 @@ class Examination:
         found.reproducer = Reproducer(excerpt, mismatch, result=actual[mismatch.label].clone())
         return found
 
+    def _other_sharing(self, actual: Results, mismatch: Mismatch) -> Discovery | None:
+        def matches(code: Code) -> bool:
+            altered = Baseline(lambda lenses, wide: self._eager(lenses, wide, code), self._call.unchanged)
+            return not altered.mismatches(actual)
+
+        cause = causes.other_sharing(
+            self._subject.captured, lambda code: self._eager([Fill()], code=code), matches
+        )
+        if cause is None:
+            return None
+        found = Discovery("divergence", "", f"{cause[1]}: {mismatch.description}")
+        found.blame([cause[0]])
+        found.details.append("With that one change, eager gives the compiled results.")
+        return found
+
+    def _in_passes(self, phases: Sequence[PhaseCall]) -> Discovery | None:
+        self._passes_are_right = False
+        for each in phases:
+            try:
+                if found := self._in_phase(each):
+                    return found
+            except Exception as error:  # What else is known of the fault still stands.
+                self.notes.append(f"the passes could not be tried one by one: {excuse(error)}")
+        return None
+
+    def _in_phase(self, each: PhaseCall) -> Discovery | None:
+        call = each.call
+
+        def run(code: Code, lenses: Sequence[Lens], wide: bool = False) -> Results:
+            return call.run(code, [*lenses, *self._recorder()], wide=wide)
+
+        def judging(first: Code) -> Judge:
+            baseline = Baseline(lambda lenses, wide: run(first, lenses, wide), call.unchanged)
+
+            return lambda code: next(iter(baseline.mismatches(run(code, [Fill()]))), None)
+
+        wrong, self._passes_are_right = wrong_pass(each.phase, each.direction, each.names, judging)
+        if wrong is None:
+            return None
+        found = wrong.describe(call, lambda _: [Fill(), *self._recorder()])
+        excerpts = []
+        for code in (wrong.before, wrong.after):
+            trace = Trace()
+            excerpts.append(
+                trace.excerpt((call.unchanged() | run(code, [trace, Fill()]))[wrong.mismatch.label])
+            )
+        found.reproducer = Reproducer(excerpts[0], wrong.mismatch, graph=excerpts[1])
+        return found
+
     def _in_aot(self, mismatch: Mismatch) -> Discovery:
+        if found := self._in_passes(self._stages.pre_grad()):
+            return found
         table = self._subject.pieces[0].decompositions
-        eager = Trace(keep={dispatch.base_name(op).rstrip("_") for op in table})
+        eager, aot = Trace(keep={dispatch.base_name(op).rstrip("_") for op in table}), Trace()
         result = (self._call.unchanged() | self._eager([eager, Fill()]))[mismatch.label]
-        culprit = wrong_decomposition(eager.leading_to(result), table, self._compiler)
-        if culprit:
-            return _describe_culprit("aot", f"the decomposition of {operator_phrase(culprit.nodes)}", culprit)
-        aot = Trace()
-        wrong = (self._call.unchanged() | self._aot([aot]))[mismatch.label]
-        found = departure("aot", "AOTAutograd's graph", eager, result, aot, mismatch)
-        found.reproducer = Reproducer(eager.excerpt(result), mismatch, graph=aot.excerpt(wrong))
+        if culprit := wrong_decomposition(eager.leading_to(result), table, self._stages.compiler):
+            what = f"the decomposition of {operator_phrase(culprit.nodes)}"
+            return _describe_culprit("aot", what, culprit, transform=what)
+        if found := self._in_passes(self._stages.joint()):
+            return found
+        results = self._call.unchanged() | self._aot([aot])
+        autocast = any(enabled for _, enabled, _ in self._call.modes.autocast)
+        if cause := causes.other_precision(eager.leading_to(result), aot, autocast=autocast):
+            found = Discovery("divergence", "aot", f"{cause[1]}: {mismatch.description}")
+            found.blame([cause[0]])
+        found = found or self._other_sharing(results, mismatch)
+        found = found or departure("aot", "AOTAutograd's graph", eager, result, aot, mismatch)
+        found.stage = "aot"
+        found.reproducer = Reproducer(
+            eager.excerpt(result), mismatch, graph=aot.excerpt(results[mismatch.label])
+        )
         return found
 
     def _in_pieces(self, stage: str) -> Discovery | None:
         """Holds each compiled piece against its own graph, on the inputs that it really gets."""
-        calls: list[tuple[Piece, Call]] = []
-
-        def keep_inputs(piece: Piece, args: list[Any]) -> Any:
-            names = [node.name for node in piece.code.graph.find_nodes(op="placeholder")]
-            state = RandomState() if self._call.random_state else None
-            calls.append((piece, Call(copy_all(args), names, random_state=state)))
-            return foreign(piece.compiled, args)
-
-        self._call.run(self._compiled, route=keep_inputs)
+        calls = self._stages.piece_calls(compiled=True)
         return next(filter(None, (self._in_piece(stage, piece, call) for piece, call in calls)), None)
 
     def _in_piece(self, stage: str, piece: Piece, call: Call) -> Discovery | None:
@@ -202,24 +219,31 @@ class Examination:
         mismatches = baseline.mismatches(actual)
         if not mismatches:
             return None
+        if found := self._in_passes(post_grad(piece, call)):
+            return found
         values: dict[Node, Any] = {}
         call.run(lambda *args: piece.code.run(args, values), [Fill(), *self._recorder()])
-        inputs = piece.code.graph.find_nodes(op="placeholder")
+        inputs = piece.code.inputs
         values.update(zip(inputs, call.inputs, strict=True))  # As they were before any change in place.
-        results = [*dispatch.leaves(piece.code.graph.find_nodes(op="output")[0].args[0]), *inputs]
+        results = [*piece.code.outputs, *inputs]
         wrong = [results[call.index_of(mismatch.label)] for mismatch in mismatches]
         wrong += [user for n in wrong if n in inputs for user in n.users if dispatch.is_mutating(user.target)]
         compiler = "Inductor" if stage == "inductor" else "the backend"
         if stage == "inductor":
             try:
-                culprit = InductorSearch(piece, values, wrong, self._compiler).search()
+                culprit = InductorSearch(piece, values, wrong, self._stages.compiler).search()
             except Exception as error:  # The compiler under suspicion may well fail on a part.
                 self.notes.append(f"narrowing stopped early: {excuse(error)}")
                 culprit = None
             if culprit:
-                return _describe_culprit(
-                    stage, f"{compiler}'s code for {operator_phrase(culprit.nodes)}", culprit
+                what = operator_phrase(culprit.nodes)
+                found = _describe_culprit(
+                    stage, f"Inductor's code for {what}", culprit, f"the lowering of {what}"
                 )
+                found.details += [
+                    "Its lowering or its kernel is at fault, not a pass."
+                ] * self._passes_are_right
+                return found
         if call.random_state and piece.direction == "forward":
             return None  # Only operators that failed without any random draw are proof enough.
         # What also feeds a right result is unlikely to be the cause.
@@ -261,10 +285,10 @@ def departure(
     return found
 
 
-def _describe_culprit(stage: str, what: str, culprit: Culprit) -> Discovery:
+def _describe_culprit(stage: str, what: str, culprit: Culprit, transform: str = "") -> Discovery:
     found = Discovery("divergence", stage, f"{what} is wrong: {culprit.mismatch.description}")
     found.blame(culprit.nodes, culprit.excerpt)
-    found.reproducer = culprit.reproducer
+    found.reproducer, found.transform = culprit.reproducer, transform
     return found
 
 

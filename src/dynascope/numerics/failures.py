@@ -12,6 +12,8 @@ from dynascope.torch_internals.dispatch import is_foreign
 def excuse(error: Exception) -> str:
     """Why a replay could not go on. Raises `error` again if it is ours or a signal handler's."""
     raise_if_signalled(error)
+    if isinstance(cause := error.__cause__ or error.__context__, Incomparable):
+        error = cause
     message = str(error).strip().partition("\n")[0][:300]
     if isinstance(error, Incomparable):
         return message

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +13,13 @@ from typing import Any
 
 import torch
 from torch._dynamo import config, convert_frame, eval_frame, guards, pgo
+from torch._dynamo.types import ConvertFrameReturn
+
+from dynascope.capture.fx.graphs import captured_module_behind
+from dynascope.capture.guards import static
+from dynascope.capture.guards.recompiles import RETIRED
+from dynascope.torch_internals import hooks, patching
+from dynascope.torch_internals.hiding import hide_our_code
 
 _GUARD_EVENT = "TorchDynamo Cache Lookup"
 
@@ -64,6 +72,50 @@ def compiled_afresh(function: Any, context: Any) -> Iterator[Callable[..., Any]]
         _forget_all_but(known)
 
 
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """On this thread, a frame takes its cache entry if one fits, and otherwise runs eagerly."""
+    thread = threading.get_ident()
+
+    def decline(call: patching.Call) -> None:
+        call.answer(ConvertFrameReturn(apply_to_code=False))
+
+    def excuse(call: patching.Call) -> Iterator[None]:
+        yield
+        call.result = call.result or int(call.args[0] < 0)  # Newer torch raises if `fullgraph` ran no frame.
+
+    def applies() -> bool:
+        return threading.get_ident() == thread
+
+    hide_our_code()
+    with (
+        patching.patch(hooks.HANDLE_FRAME, decline, applies),
+        patching.patch(hooks.FULLGRAPH_COUNT, excuse, applies),
+    ):
+        yield
+
+
+def latest_entries() -> dict[types.CodeType, Any]:
+    """Each frame's most recently used."""
+    return {code: entry for _, code, entry in reversed(list(_entries()))}
+
+
+def graph_pairs(before: dict[types.CodeType, Any]) -> list[tuple[Any, Any]]:
+    """The captured graph of each entry in `before`, with that of its frame's newer entry."""
+    newer = [(before[code], entry) for code, entry in latest_entries().items() if code in before]
+    pairs = ((_captured(old), _captured(new)) for old, new in newer if old.compile_id != new.compile_id)
+    return [(old, new) for old, new in pairs if old is not None and new is not None]
+
+
+def _captured(entry: Any) -> Any:
+    scope = (getattr(entry.guard_manager, "global_scope", None) or {}).get("G", {})
+    names = (name for name in getattr(entry.code, "co_names", ()) if name.startswith("__compiled_fn"))
+    compiled = scope.get(next(names, ""))
+    while compiled is not None and (module := captured_module_behind(compiled)) is None:
+        compiled = static.optional(compiled, "__wrapped__")
+    return None if compiled is None else module
+
+
 def _entries() -> Iterator[tuple[tuple[int, str], types.CodeType, Any]]:
     for code in filter(None, [reference() for reference in convert_frame.input_codes.seen]):
         for entry in eval_frame._debug_get_cache_entry_list(code):
@@ -82,7 +134,7 @@ def _forget_all_but(known: set[tuple[int, str]]) -> None:
 
 def _retire(entry: Any) -> None:
     """Torch cannot remove one entry. One that belongs to another object is at least not counted."""
-    deleted = guards.DeletedGuardManagerWrapper("dynascope.compare has ended")
+    deleted = guards.DeletedGuardManagerWrapper(RETIRED)
     deleted.id_matched_objs = {"": weakref.ref(_Backend)}
     if hasattr(guards, "_invalidate_cache_entry"):
         guards._invalidate_cache_entry(entry.guard_manager, deleted)

@@ -36,7 +36,7 @@ class Error(NamedTuple):
 class Mismatch:
     label: str
     description: str
-    allowed: Error
+    allowed: Error = Error()  # noqa: RUF009
     slack: float = 0.0
 
 
@@ -143,7 +143,7 @@ class Baseline:
     def _judge(self, label: str, got: Tensor, eager: Tensor) -> Mismatch | None:
         if (got.shape, got.dtype) != (eager.shape, eager.dtype):
             kinds = [f"{dtype_name(t.dtype)}{list(t.shape)}" for t in (got, eager)]
-            return Mismatch(label, f"{label} is {kinds[0]} where eager gives {kinds[1]}", Error())
+            return Mismatch(label, f"{label} is {kinds[0]} where eager gives {kinds[1]}")
         grant = slack(eager.dtype)
         precise = self.precise.get(label)
         precise = precise if precise is not None and precise.shape == eager.shape else None

@@ -28,7 +28,7 @@ class Footprint:
 
 
 def require_room(inputs: Sequence[Any], footprint: Footprint, *, training: bool) -> None:
-    tensors = dispatch.tensors(inputs)
+    tensors = list(map(dispatch.local, dispatch.tensors(inputs)))
     if not tensors:
         return
     size = sum(extent(tensor) * tensor.itemsize for tensor in tensors)

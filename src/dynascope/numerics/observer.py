@@ -26,8 +26,7 @@ class Numerics(Observer):
     host: Host | None = None
 
     def start(self) -> None:
-        recording = self.session.recording
-        self._before = len(recording.findings), len(recording.checks)
+        self._before = self.so_far()
         if self.session.options.numerics:
             self.host = self.session.undo.enter_context(self.checking())
 
@@ -50,9 +49,20 @@ class Numerics(Observer):
             yield host
 
     def summary(self) -> list[str]:
+        findings, lesser, checks = self.since(self._before)
+        return summary_lines(findings, lesser, checks, self.session.root) if self.host or findings else []
+
+    def so_far(self) -> tuple[int, int, int]:
         recording = self.session.recording
-        findings, checks = recording.findings[self._before[0] :], recording.checks[self._before[1] :]
-        return summary_lines(findings, checks, self.session.root) if self.host or findings else []
+        return len(recording.findings), len(recording.lesser_findings), len(recording.checks)
+
+    def since(self, marks: tuple[int, int, int]) -> tuple[list[Finding], list[Finding], list[NumericsCheck]]:
+        recording = self.session.recording
+        return (
+            recording.findings[marks[0] :],
+            recording.lesser_findings[marks[1] :],
+            recording.checks[marks[2] :],
+        )
 
     def report(self, found: Discovery, check: NumericsCheck, call: int) -> Finding:
         session = self.session
@@ -60,7 +70,11 @@ class Numerics(Observer):
             graph = session.recording.graph(check.graph)
             finding = Finding(found.kind, found.message, check.graph, check.direction, found.stage, call)
             finding.operators, finding.inputs = found.operators, found.inputs
-            finding.details = list(found.details)
+            finding.details, finding.transform, finding.lesser = (
+                list(found.details),
+                found.transform,
+                found.lesser,
+            )
             self._place(finding, found, graph)
             session.emit(events.FindingMade(finding))
             if found.reproducer:
@@ -82,6 +96,9 @@ class Numerics(Observer):
                 0, f"The infinity among its inputs came from {operator}{f' at {line}' if line else ''}."
             )
             finding.locations += [line] if line and line not in finding.locations else []
+        if code := found.definition:
+            line = self.session.locate(code.co_filename, code.co_firstlineno, code.co_name)
+            finding.details.append(f"The pass is defined at {line}.")
         if sites and sites[0].module:
             finding.details.insert(0, f"It is in the module {sites[0].module}.")
         if graph is None:

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from dynascope.numerics.call import RandomState, copy_all
-from dynascope.text.signals import raise_if_signalled, tolerating
+from dynascope.numerics.reach import STATEFUL, Scene
+from dynascope.text.signals import raise_if_signalled
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor
 
-_STATEFUL = (
-    torch.nn.Module,
-    torch.optim.Optimizer,
-    torch.optim.lr_scheduler.LRScheduler,
-    torch.amp.GradScaler,
-)
 _MOST_SPARE_BYTES = 2**30
 
 
@@ -47,7 +41,7 @@ class Arguments:
 
 def _holds_tensors(value: object) -> bool:
     """Copying any other object would only change its identity, which guards check."""
-    if isinstance(value, (torch.Tensor, *_STATEFUL)) or callable(value):
+    if isinstance(value, (torch.Tensor, *STATEFUL)) or callable(value):
         return False
     copies: dict[int, Any] = {}
     try:
@@ -56,14 +50,14 @@ def _holds_tensors(value: object) -> bool:
         raise_if_signalled(error)
         return False
     made = copies.values()
-    return any(isinstance(v, torch.Tensor) for v in made) and not any(isinstance(v, _STATEFUL) for v in made)
+    return any(isinstance(v, torch.Tensor) for v in made) and not any(isinstance(v, STATEFUL) for v in made)
 
 
 class State(Lens):
     """Notes, as a lens, each older tensor that a call changes in place. `restore` undoes it all."""
 
-    def __init__(self, *roots: Any) -> None:
-        """The attributes of modules, optimizers and schedulers that `roots` lead to are restored as well."""
+    def __init__(self, roots: Mapping[str, Any]) -> None:
+        """The Python objects that `roots` lead to are restored as well."""
         super().__init__()
         self._random: list[Callable[[], None]] = [
             RandomState().restore,
@@ -71,24 +65,23 @@ class State(Lens):
         ]
         if numpy := sys.modules.get("numpy"):
             self._random.append(functools.partial(numpy.random.set_state, numpy.random.get_state()))
-        self._containers: list[tuple[Any, Any]] = []
+        self.scene = Scene(roots)
         self._gradients: dict[int, tuple[Tensor, Tensor | None]] = {}
         self._contents: dict[int, tuple[Any, Any]] = {}  # A storage and its copy.
         self._versions: dict[int, Any] = {}
         self._new: set[int] = set()
-        held: dict[int, Tensor] = {}
-        for owner in _stateful(roots):
-            parts = [part for part in vars(owner).values() if isinstance(part, (dict, list))]
-            if isinstance(owner, torch.optim.Optimizer):
-                parts += [*owner.state.values(), *owner.param_groups]
-            self._containers += [(part, copy.copy(part)) for part in (vars(owner), *parts)]
-            for tensor in dispatch.tensors([*vars(owner).values(), *parts]):
-                self._note_gradient(tensor)
-                if dispatch.is_plain(tensor) and not tensor.is_inference():
-                    held[id(tensor)] = tensor
-        # No lens sees a compiled or a timed call, and only those may do what happens every few steps.
-        fits = sum(tensor.untyped_storage().nbytes() for tensor in held.values()) <= _MOST_SPARE_BYTES
-        self._spares = [_Spare(tensor) for tensor in held.values()] if fits else []
+        self._spares: list[_Spare] = []
+        room = _MOST_SPARE_BYTES
+        for tensor in {id(t): t for t in self.scene.tensors().values()}.values():
+            self._note_gradient(tensor)
+            # No lens sees a compiled or a timed call, and only those may do what happens every few steps.
+            if (
+                dispatch.is_plain(tensor)
+                and not tensor.is_inference()
+                and tensor.untyped_storage().nbytes() <= room
+            ):
+                room -= tensor.untyped_storage().nbytes()
+                self._spares.append(_Spare(tensor))
 
     def _note_gradient(self, tensor: Tensor) -> None:
         if tensor.requires_grad and tensor.is_leaf:
@@ -122,8 +115,7 @@ class State(Lens):
             spare.restore()
         for tensor, gradient in self._gradients.values():
             tensor.grad = gradient
-        for container, saved in self._containers:
-            _put_back(container, saved)
+        self.scene.restore()
         for restore in self._random:
             restore()
 
@@ -148,41 +140,3 @@ def _refill(storage: Any, saved: Any) -> None:
     if storage.nbytes() != saved.nbytes():
         storage.resize_(saved.nbytes())
     storage.copy_(saved)
-
-
-def _put_back(container: Any, saved: Any) -> None:
-    if isinstance(container, list):
-        container[:] = saved
-        return
-    for key in container.keys() - saved.keys():
-        del container[key]
-    container.update({k: v for k, v in saved.items() if k not in container or container[k] is not v})
-
-
-def _stateful(roots: Any) -> Iterator[Any]:
-    """The modules, optimizers and their like among `roots`, that a function names, or that those hold."""
-    pending = [value for root in dispatch.leaves(roots) for value in _within_reach(root)]
-    seen = set()
-    while pending:
-        value = pending.pop()
-        if isinstance(value, _STATEFUL) and id(value) not in seen:
-            seen.add(id(value))
-            yield value
-            for part in vars(value).values():
-                items = list(part.values()) if isinstance(part, dict) else part
-                pending += items if isinstance(items, list) else [items]
-
-
-def _within_reach(root: Callable[..., Any] | Any) -> list[Any]:
-    if isinstance(root, functools.partial):
-        return [*_within_reach(root.func), *root.args, *root.keywords.values()]
-    if inspect.ismethod(root):
-        return [
-            root.__self__,
-            *getattr(root.__self__, "__dict__", {}).values(),
-            *_within_reach(root.__func__),
-        ]
-    with tolerating(TypeError, ValueError):
-        names = inspect.getclosurevars(inspect.unwrap(root) if inspect.isfunction(root) else root)
-        return [*names.nonlocals.values(), *names.globals.values()]
-    return [root]

@@ -46,7 +46,7 @@ def summarise(name: str, tensor: Tensor) -> str:
 def worst_kind(values: Any) -> str:
     """`nan` if any of the tensors holds one, else `inf` if any holds an infinity, else nothing."""
     kind = ""
-    for tensor in dispatch.tensors(values):
+    for tensor in map(dispatch.local, dispatch.tensors(values)):
         if not (tensor.is_floating_point() or tensor.is_complex()) or not dispatch.is_plain(tensor):
             continue
         tensor = tensor.detach().float() if tensor.itemsize == 1 else tensor.detach()

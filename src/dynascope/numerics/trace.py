@@ -52,6 +52,7 @@ class Trace(Lens):
         for index, tensor in enumerate(result if several else [result]):
             if isinstance(tensor, torch.Tensor) and dispatch.is_plain(tensor):
                 item = self.graph.call_function(operator.getitem, (node, index)) if several else node
+                item.meta["site"] = node.meta["site"]
                 self._remember(tensor, item)
                 if dispatch.storage_id(tensor) not in storages - written:
                     self._fingerprint(tensor, item)
@@ -69,6 +70,7 @@ class Trace(Lens):
         self._storages.append(tensor.untyped_storage())
 
     def _fingerprint(self, tensor: Tensor, node: Node) -> None:
+        node.meta["dtype"] = tensor.dtype
         if tensor.is_floating_point() and tensor.itemsize < 4:
             self._tolerance = 4e-3
         values = (tensor.abs() if tensor.is_complex() else tensor).double().nan_to_num(1e3, 1e3, -1e3)

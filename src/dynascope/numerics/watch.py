@@ -16,12 +16,16 @@ from dynascope.numerics import Incomparable
 from dynascope.numerics.call import Call, Modes, RandomState, copy_all, require_memory
 from dynascope.numerics.code import Code, cursor
 from dynascope.numerics.discovery import Discovery
-from dynascope.numerics.examine import Examination, Subject, untraced
+from dynascope.numerics.examine import Examination, untraced
 from dynascope.numerics.failures import excuse
 from dynascope.numerics.memory import Footprint, require_room
 from dynascope.numerics.narrow import Compiler
 from dynascope.numerics.quiet import without_logs, without_warnings
+from dynascope.numerics.stages import Stages, Subject
 from dynascope.numerics.summary import worst_kind
+from dynascope.numerics.trait_findings import trait_findings
+from dynascope.numerics.traits import sharing
+from dynascope.recording.checks import ALREADY_WRONG
 from dynascope.recording.model import Finding, NumericsCheck
 from dynascope.torch_internals import dispatch, patching
 
@@ -29,6 +33,8 @@ Symptoms = set[tuple[int, str]]
 """Which results are not finite: the index, and `nan` or `inf`."""
 
 _MOST_BLAMELESS = 5
+_MOST_SHARINGS = 16
+_FIRST_RECHECK = 8  # Then every call whose number is a power of two.
 _NUMBERS = (bool, int, float, str, type(None))
 
 
@@ -78,7 +84,8 @@ class _Visit:
     """One call, from its forward pass to the end of its backward."""
 
     number: int
-    early: bool
+    early: bool  # Whether it is held against eager, whatever its results.
+    is_recheck: bool = False
     call: Call | None = None
     refusal: str = ""
     versions: dict[int, int] = dataclasses.field(default_factory=dict)  # Of inputs held without a copy.
@@ -110,13 +117,18 @@ class Watch:
         self._refusal = refusal or _unfit_for_replay(subject.captured)
         self._forward, self._backward = _Direction(graph, "forward"), _Direction(graph, "backward")
         self._written: set[int] | None = None  # Unknown until a call has been examined.
+        self._sharings: set[object] = set()
+        self._layouts: set[object] = set()  # Of the inputs with which the outputs' traits were compared.
+        self._odd_traits: set[str] = set()
 
     def around(self, call: patching.Call) -> Iterator[None]:
         if self._host.stand_in:
             call.function, call.args = self._host.stand_in, (self._subject.captured, call.args)
         if self._host.stand_in or not self._host.active or cursor.busy:
             return
-        visit, args = None, [*call.args, *self._held]
+        lists = self._subject.lists
+        given = (x for i, arg in enumerate(call.args) for x in (arg if i in lists else [arg]))
+        visit, args = None, [*given, *self._held]
         with self._working(self._forward):
             visit, first = self._arrive(args), dispatch.next_sequence_number()
         yield
@@ -140,7 +152,13 @@ class Watch:
 
     def _arrive(self, args: Sequence[Any]) -> _Visit:
         number = self._count(self._forward)
-        visit = _Visit(number, early=number <= self._host.first_calls)
+        shared = sharing(args)
+        is_new = shared not in self._sharings and len(self._sharings) < _MOST_SHARINGS
+        if is_new:
+            self._sharings.add(shared)
+        is_due = number >= _FIRST_RECHECK and number.bit_count() == 1
+        is_recheck = number > self._host.first_calls and (is_new or is_due)
+        visit = _Visit(number, is_recheck or number <= self._host.first_calls, is_recheck)
         try:
             visit.call = self._keep(visit, args)
         except (Incomparable, RuntimeError) as error:  # The latter if the copies do not fit after all.
@@ -153,7 +171,7 @@ class Watch:
         tensors = {index: arg for index, arg in enumerate(args) if not isinstance(arg, _NUMBERS)}
         for index, arg in tensors.items():
             require_memory(arg, self._names[index])
-            if not isinstance(arg, torch.Tensor) or not dispatch.is_plain(arg):
+            if not isinstance(arg, torch.Tensor) or not dispatch.is_plain(dispatch.local(arg)):
                 raise Incomparable(
                     f"{self._names[index]} is not a plain dense tensor, so it cannot be copied"
                 )
@@ -172,7 +190,9 @@ class Watch:
             inputs[index] = copy
             del visit.versions[index]
         written = set(self._written or ())
-        return Call(inputs, self._names, modes, RandomState(), needs_grad, written=written, held=self._held)
+        call = Call(inputs, self._names, modes, RandomState(), needs_grad, written=written, held=self._held)
+        call.lists, call.is_distributed = self._subject.lists, self._subject.is_distributed
+        return call
 
     def _leave(self, visit: _Visit, args: Sequence[Any], outputs: list[Any], made: range) -> None:
         call = visit.call
@@ -181,14 +201,33 @@ class Watch:
         if call and not visit.versions:
             call.notice_changes(args)
         changed = [args[index] for index in sorted(call.written)] if call else []
-        symptoms = _symptoms([*outputs, *changed])
+        symptoms, compared = _symptoms([*outputs, *changed]), self._forward.check.compared
         if self._deserves_a_look(self._forward, visit, symptoms):
             self._examine(self._forward, visit, symptoms, lambda _: visit.replayable().results(outputs, args))
+        if call and visit.early and self._forward.check.compared > compared and not self._forward.diverged:
+            self._compare_traits(visit.number, call, outputs, args)
         if call and not visit.versions:
             self._written = set(call.written)
         spoiled = self._host.seen_nan and any(kind == "nan" for _, kind in symptoms)
         if made and not spoiled and not dispatch.compiles_backward():
             self._await_backward(visit, outputs, made)
+
+    def _compare_traits(self, number: int, call: Call, outputs: list[Any], args: Sequence[Any]) -> None:
+        layout = sharing(args), tuple((t.shape, t.stride()) for t in dispatch.tensors(args))
+        if layout in self._layouts:
+            return
+        self._layouts.add(layout)
+        random_state, stages = RandomState(), Stages(self._subject, call, self._host.compiler)
+        try:
+            with without_warnings(), without_logs():
+                discoveries = trait_findings(stages, outputs, args, self._odd_traits)
+        except Exception as error:  # As in `_examine`.
+            self._forward.note(f"strides and shared memory were not compared: {excuse(error)}")
+            discoveries = []
+        finally:
+            random_state.restore()
+        for found in discoveries:
+            self._host.report(found, self._forward.check, number)
 
     def _deserves_a_look(self, direction: _Direction, visit: _Visit, symptoms: Symptoms) -> bool:
         known = {id(f): f for symptom in symptoms if (f := direction.settled.get(symptom))}
@@ -198,7 +237,7 @@ class Watch:
             given = [*visit.call.inputs, *visit.call.tangents.values()] if visit.call else []
             return not (self._host.seen_nan and (not visit.call or worst_kind(given) == "nan"))
         if visit.early and direction is self._backward and self._forward.diverged:
-            direction.note("not compared: the forward pass is already wrong")
+            direction.note(ALREADY_WRONG)
         return visit.early and not (known or direction.diverged or self._forward.diverged)
 
     def _examine(
@@ -211,7 +250,7 @@ class Watch:
             call = visit.replayable()
             if visit.versions:
                 require_room(call.inputs, self._footprint, training=bool(call.tangents))
-            examination = Examination(self._subject, call, self._host.compiler)
+            examination = Examination(Stages(self._subject, call, self._host.compiler))
             is_wrong = direction.diverged or self._forward.diverged
             with without_warnings(), without_logs():  # The job's own run has said what there is to say.
                 actual = results(examination)
@@ -279,7 +318,8 @@ class Watch:
 
     def _backward_ends(self, visit: _Visit, may_come_again: bool, _: Any) -> None:
         symptoms, visit.symptoms, visit.queued = visit.symptoms, set(), False
-        visit.early = self._count(self._backward) <= self._host.first_calls
+        visit.early = self._count(self._backward) <= self._host.first_calls or visit.is_recheck
+        visit.is_recheck = False
         if (not visit.call or visit.call.tangents) and self._deserves_a_look(self._backward, visit, symptoms):
             self._examine(self._backward, visit, symptoms, Examination.rerun)
         if not may_come_again:

@@ -2,106 +2,181 @@
 
 from __future__ import annotations
 
-import os
-import traceback
+import inspect
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-import dynascope
-from dynascope.capture.sources import TORCH_FOLDER
 from dynascope.numerics import Incomparable, fresh, timing
 from dynascope.numerics.call import RandomState, Results
-from dynascope.numerics.code import Code, Site, cursor
-from dynascope.numerics.discovery import Discovery
-from dynascope.numerics.examine import departure
-from dynascope.numerics.judge import Baseline
-from dynascope.numerics.reproducer import Reproducer
+from dynascope.numerics.code import Code, cursor
+from dynascope.numerics.facts import RESULT, Facts, facts_of
+from dynascope.numerics.reach import Scene
 from dynascope.numerics.state import Arguments, State
-from dynascope.numerics.trace import Trace
+from dynascope.numerics.traits import Traits, traits_of
 from dynascope.numerics.watch import Host
 from dynascope.recording.model import CallBenchmark
+from dynascope.text.signals import raise_if_signalled, tolerating
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens
+from dynascope.torch_internals.dispatch import Lens, foreign
 
-_NOT_THE_USERS = (TORCH_FOLDER, os.path.dirname(dynascope.__file__) + os.sep)
+GRADIENT = "the gradient of "
 _WARMUP, _REPEATS, _SECONDS = 2, 50, 2.0
+
+Observing = Callable[[Scene], AbstractContextManager[Any]]
+"""Is given all that the call can reach, and stays open while the function runs."""
+
+
+@dataclass
+class Outcome:
+    """All that a caller can observe of one call."""
+
+    results: Results = field(default_factory=dict)
+    facts: Facts = field(default_factory=dict)
+    traits: dict[str, Traits] = field(default_factory=dict)
+    error: Exception | None = None
+    backward_error: Exception | None = None
+    has_gradients: bool = False
+    random_end: RandomState | None = None
 
 
 class WholeCall:
     def __init__(self, eager: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._eager = eager
+        self.function = eager
         self._arguments = Arguments(args, kwargs)
-        self.state = State(eager, args, kwargs)
-        self._random_end: RandomState | None = None
+        hooks = {
+            f"nn.Module.{k}": v for k, v in vars(torch.nn.modules.module).items() if k.startswith("_global_")
+        }
+        self.state = State(self._roots(args, kwargs) | hooks)
+        self._unchanged: Results = {}
 
-    def _results(self, function: Callable[..., Any], lenses: Sequence[Lens] = ()) -> Results:
-        args, kwargs = self._arguments.fresh()
+    def _roots(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        is_module = isinstance(self.function, torch.nn.Module)
+        named = {f"argument {position}": value for position, value in enumerate(args)} | kwargs
+        with tolerating(TypeError, ValueError):
+            named = (
+                inspect.signature(self.function.forward if is_module else self.function)
+                .bind(*args, **kwargs)
+                .arguments
+            )
+        named = {f"the argument {name}" if name == RESULT else name: value for name, value in named.items()}
+        return {**named, "self" if is_module else "the function": self.function}
+
+    def unchanged(self) -> Results:
+        """What stands for a tensor that one run changed and another did not, or gave no gradient."""
+        return self._unchanged
+
+    def outcome(
+        self,
+        function: Callable[..., Any],
+        lenses: Sequence[Lens] = (),
+        *,
+        backward_lenses: Sequence[Lens] = (),
+        observing: Observing = lambda _: nullcontext(),
+        may_compile: bool = True,
+    ) -> Outcome:
         try:
-            with ExitStack() as stack:
-                for lens in lenses:
-                    stack.enter_context(lens)
-                outputs = dispatch.leaves(function(*args, **kwargs))
-            self._random_end = RandomState()
-            results = {f"output {i}": t.detach() for i, t in enumerate(outputs) if _is_dense(t)}
-            # An output may be a buffer that is about to be put back.
-            return {k: t.clone() if self.state.restores(t) else t for k, t in results.items()}
+            args, kwargs = self._arguments.fresh()
+            start, outcome, result = Scene(self._roots(args, kwargs)), Outcome(), None
+            versions = {path: dispatch.version(tensor) for path, tensor in start.tensors().items()}
+            first = dispatch.next_sequence_number()
+            try:
+                with _entered(lenses), observing(start):
+                    result = foreign(function, *args, **kwargs)
+            except Exception as error:
+                raise_if_signalled(error)
+                outcome.error = error
+            made = range(first, dispatch.next_sequence_number())
+            outcome.random_end = RandomState()
+            self._observe(
+                outcome, result, start, Scene({**self._roots(args, kwargs), RESULT: result}), versions
+            )
+            outputs = dispatch.tensors(result)
+            if may_compile or not dispatch.compiles_on_backward(outputs, made):
+                with _entered([*lenses, *backward_lenses]):
+                    self._go_back(outcome, outputs, made, start)
+            return outcome
         finally:
             self.state.restore()
+
+    def _observe(
+        self, outcome: Outcome, result: Any, start: Scene, end: Scene, versions: dict[str, int]
+    ) -> None:
+        outputs = {f"output {i}": value for i, value in enumerate(dispatch.leaves(result))}
+        tensors, before = dict(outputs), start.tensors()
+        returned = set(map(id, outputs.values()))
+        for path, tensor in end.tensors().items():
+            if path.startswith(RESULT) and path not in before:
+                tensors |= {path: tensor} if id(tensor) not in returned else {}
+                continue
+            original = self.state.scene.values.get(path)
+            is_as_before = tensor is before.get(path) and dispatch.version(tensor) == versions[path]
+            # A change through `.data` leaves the version alone, so arguments are always looked at.
+            if not is_as_before or tensor is not original or self.state.restores(tensor):
+                tensors[label := f"the new value of {path}"] = tensor
+                if _is_dense(original) and path in before:
+                    self._unchanged[label] = dispatch.local(original).detach()
+        dense = {label: dispatch.local(t).detach() for label, t in tensors.items() if _is_dense(t)}
+        older = set(map(dispatch.storage_id, filter(_is_dense, self.state.scene.tensors().values())))
+        # What belongs to the program is about to be put back.
+        outcome.results = {
+            label: t.clone() if self.state.restores(t) or dispatch.storage_id(t) in older else t
+            for label, t in dense.items()
+        }
+        outcome.facts, outcome.traits = facts_of(end, start), traits_of(outputs, before)
+
+    def _go_back(self, outcome: Outcome, outputs: list[Any], made: range, start: Scene) -> None:
+        """Stops at the edge of what the call made, so no `.grad` changes and no older graph is freed."""
+        outputs = [output for output in outputs if dispatch.made_in(output, made)]
+        # A loss that comes with its logits is all that a training step goes back from.
+        outputs = [output for output in outputs if not output.dim()] or outputs
+        edges = list({node.next_functions[index]: None for node, index in dispatch.exits(outputs, made)})
+        gradients: Sequence[Any] = []
+        try:
+            if edges:
+                with torch.autocast(outputs[0].device.type, enabled=False):
+                    inputs = [torch.autograd.graph.GradientEdge(*edge) for edge in edges]
+                    gradients = foreign(
+                        torch.autograd.grad, outputs, inputs, _tangents(outputs), allow_unused=True
+                    )
+        except RuntimeError as error:
+            raise_if_signalled(error)
+            # With the first, the function has run its own backward pass, which was checked.
+            outcome.backward_error = None if "a second time" in str(error) else error
+            return
+        outcome.has_gradients = True
+        for (node, _), gradient in zip(edges, gradients, strict=True):
+            owner = getattr(node, "variable", None)
+            owners = (
+                [owner] if owner is not None else [t for t in start.tensors().values() if t.grad_fn is node]
+            )
+            if _is_dense(gradient) and len(owners) == 1 and (path := start.paths.get(id(owners[0]))):
+                value = outcome.results[GRADIENT + path] = dispatch.local(gradient).detach()
+                self._unchanged[GRADIENT + path] = value.new_zeros(()).expand(value.shape)
+
+    def eager_outcome(self, lenses: Sequence[Lens] = (), **options: Any) -> Outcome:
+        with torch.compiler.set_stance("force_eager"):
+            return self.outcome(self.function, lenses, **options)
 
     def eager(self, lenses: Sequence[Lens] = (), wide: bool = False) -> Results:
         if wide:
             raise Incomparable("the function's parameters cannot be made float64")
-        with torch.compiler.set_stance("force_eager"):
-            return self._results(self._eager, [self.state, *lenses])
+        outcome = self.eager_outcome([self.state, *lenses])
+        return {} if outcome.error and lenses[1:] else outcome.results  # Altered arithmetic may break it.
 
-    def exercise(self, compiled: Callable[..., Any]) -> None:
-        """One call for the watches to check, with a backward pass from its outputs if they have one."""
-        args, kwargs = self._arguments.fresh()
-        first = dispatch.next_sequence_number()
-        try:
-            outputs = dispatch.tensors(compiled(*args, **kwargs))
-            _backward(outputs, range(first, dispatch.next_sequence_number()))
-        finally:
-            self.state.restore()
+    def with_eager_graphs(self, compiled: Any, host: Host, lenses: Sequence[Lens] = ()) -> Outcome:
+        """Dynamo's rewriting of the function, with each of its graphs run eagerly."""
 
-    def captured(self, compiled: Callable[..., Any], host: Host, baseline: Baseline) -> Discovery | None:
-        """Holds Dynamo's rewriting, with each of its graphs run eagerly, against the function itself."""
-        again, eager_end = self.eager(), self._random_end
-        actual = self._with_eager_graphs(compiled, host)
-        if baseline.eager.keys() != actual.keys():
-            return Discovery(
-                "divergence", "captured", "the compiled function returns other things than eager"
-            )
-        if not baseline.doubtful(actual):
-            return None
-        if eager_end != self._random_end:
-            raise Incomparable("the compiled function draws other random numbers than eager does")
-        if baseline.doubtful(baseline.defined(again)):
-            raise Incomparable("the function gives other results each time, even without compiling")
-        mismatches = baseline.mismatches(actual)
-        if not mismatches:
-            return None
-        mismatch, eager, captured = mismatches[0], Trace(_python_site), Trace()
-        result = self.eager([eager])[mismatch.label]
-        self._with_eager_graphs(compiled, host, [captured])
-        found = departure("captured", "the code that Dynamo captured", eager, result, captured, mismatch)
-        found.reproducer = Reproducer(eager.excerpt(result), mismatch, result=actual[mismatch.label])
-        return found
-
-    def _with_eager_graphs(self, compiled: Any, host: Host, lenses: Sequence[Lens] = ()) -> Results:
         def run_eagerly(code: Code, args: Sequence[Any]) -> Any:
-            with ExitStack() as stack:
-                stack.enter_context(cursor.replaying())
-                for lens in lenses:
-                    stack.enter_context(lens)
+            with cursor.replaying(), _entered(lenses):
                 return code.run(args)
 
         host.stand_in = run_eagerly
         try:
-            return self._results(compiled)
+            return self.outcome(compiled, backward_lenses=lenses)
         finally:
             host.stand_in = None
 
@@ -122,7 +197,7 @@ class WholeCall:
             return fresh.guard_seconds(lambda: compiled(*args, **kwargs))
 
         try:
-            measures = [lambda: measure(self._eager, "force_eager"), lambda: measure(compiled, "default")]
+            measures = [lambda: measure(self.function, "force_eager"), lambda: measure(compiled, "default")]
             eager, fast = timing.alternate(measures, _WARMUP, _REPEATS, _SECONDS)
             samples = [seconds for _ in range(timing.TURN) if (seconds := guards()) is not None]
         finally:
@@ -130,38 +205,23 @@ class WholeCall:
         return CallBenchmark(name, eager, fast, timing.timing(samples).median if samples else None)
 
 
+def _entered(lenses: Sequence[Lens]) -> ExitStack:
+    stack = ExitStack()
+    for lens in lenses:
+        stack.enter_context(lens)
+    return stack
+
+
 def _is_dense(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and dispatch.is_plain(value)
+    return isinstance(value, torch.Tensor) and dispatch.is_plain(dispatch.local(value))
 
 
-def _backward(outputs: list[Any], made: range) -> None:
-    """Stops at the edge of what the call made, so no `.grad` changes and no older graph is freed."""
-    outputs = [output for output in outputs if dispatch.made_in(output, made)]
-    # A loss that comes with its logits is all that a training step goes back from.
-    outputs = [output for output in outputs if not output.dim()] or outputs
-    edges = {node.next_functions[index] for node, index in dispatch.exits(outputs, made)}
-    if not edges:
-        return
+def _tangents(outputs: list[Any]) -> list[Any]:
     generator = torch.Generator().manual_seed(0)
-    tangents = [
-        torch.randn(t.shape, generator=generator, device="cpu").to(t) if t.dim() else torch.ones_like(t)
-        for t in outputs
-    ]
-    try:
-        with torch.autocast(outputs[0].device.type, enabled=False):
-            torch.autograd.grad(
-                outputs, [torch.autograd.graph.GradientEdge(*edge) for edge in edges], tangents
-            )
-    except RuntimeError as error:
-        if "a second time" not in str(error) and "inplace operation" not in str(error):
-            raise  # Otherwise the function has run its own backward pass, which was checked.
-
-
-def _python_site() -> Site:
-    stack = traceback.extract_stack()
-    start = max(i for i, frame in enumerate(stack) if frame.filename == __file__ and frame.name == "_results")
-    return Site(
-        "".join(
-            traceback.format_list([f for f in stack[start:] if not f.filename.startswith(_NOT_THE_USERS)])
-        )
-    )
+    with dispatch.unobserved():
+        parts = list(map(dispatch.local, outputs))
+        made = [
+            torch.randn(t.shape, generator=generator, device="cpu").to(t) if t.dim() else torch.ones_like(t)
+            for t in parts
+        ]
+        return list(map(dispatch.like, made, outputs))

@@ -245,6 +245,34 @@ class FirstCall:
     arguments: list[Argument] = field(default_factory=list, metadata=BULK)
 
 
+@dataclass(slots=True)
+class DiffLine:
+    """A row of a side-by-side diff. One that did not change has only `old`."""
+
+    # rewritten, removed, added, rewired (it reads other nodes) or moved; gap and subgraph are headings.
+    change: str = ""
+    old: str = ""
+    new: str = ""
+    old_stack: list[Location] = field(default_factory=list)
+    new_stack: list[Location] = field(default_factory=list)
+
+
+@dataclass
+class Pass:
+    """A change that one of Inductor's passes made to a graph."""
+
+    name: str  # Empty for a change between passes.
+    phase: str = ""  # pre_grad, joint or post_grad.
+    direction: str = ""  # Of a post-grad pass.
+    slot: str = ""  # The setting that holds it, if it is the user's.
+    location: Location | None = None  # The user's definition.
+    follows: str = ""  # The pass that ran before it, whether or not that changed anything.
+    patterns: dict[str, int] = field(default_factory=dict)  # How often each matched.
+    before: str = ""  # This and the next are digests of the whole graph.
+    after: str = ""
+    lines: list[DiffLine] = field(default_factory=list)
+
+
 @dataclass
 class Graph:
     """One `__compiled_fn_<N>`."""
@@ -259,6 +287,8 @@ class Graph:
     first_call: FirstCall | None = None
     options: dict[str, str] | None = None  # What torch.compile passed to the backend; None if not known.
     collectives: list[str] = field(default_factory=list)  # In the order that Inductor scheduled them.
+    passes: list[Pass] = field(default_factory=list, metadata=BULK)  # Those that changed it, in order.
+    passes_run: int = 0  # Zero unless passes were recorded.
 
     def stage(self, kind: str, direction: str | None = None) -> Stage | None:
         return next((s for s in self.stages if s.kind == kind and direction in (None, s.direction)), None)
@@ -348,6 +378,8 @@ class CompilerError:
     condition: str = ""  # This and the next are as for a break.
     values: list[RuntimeValue] = field(default_factory=list)
     graph_file: DumpPath = ""  # The graph, as far as it was traced.
+    config: dict[str, str] = field(default_factory=dict)  # The compiler's settings that are not the defaults.
+    reproducer: DumpPath = ""  # From `dynascope minify`.
 
 
 @dataclass
@@ -372,9 +404,9 @@ class RaisedException:
 
 @dataclass
 class Finding:
-    """A place where compiled numbers went wrong."""
+    """A place where compiled code went wrong, or differs from eager."""
 
-    kind: str  # nan, inf or divergence.
+    kind: str  # nan, inf, divergence, alias, requires_grad, layout, stale, result, state or exception.
     message: str = ""  # One sentence, without the place.
     graph: str = ""
     direction: str = ""  # forward or backward.
@@ -388,6 +420,8 @@ class Finding:
     inputs: list[str] = field(default_factory=list)  # A summary of each input of the operators.
     details: list[str] = field(default_factory=list)  # Further sentences.
     reproducer: DumpPath = ""
+    transform: str = ""  # The pass, decomposition or lowering after which the result is first wrong.
+    lesser: bool = False  # torch allows the difference. Such findings have a list of their own.
 
 
 @dataclass
@@ -506,6 +540,7 @@ class Recording:
     errors: list[CompilerError] = field(default_factory=list)
     exceptions: list[RaisedException] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    lesser_findings: list[Finding] = field(default_factory=list)
     checks: list[NumericsCheck] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -42,6 +43,10 @@ class Lens(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(issubclass(kind, _distributed_types()) for kind in types):
+            return NotImplemented  # It comes back as operators on the local tensors.
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+            return foreign(op, *args, **kwargs or {})  # DTensor is working out a result's shape.
         try:
             return self.call(op, args, kwargs or {})
         except TypeError as error:  # In `a + b`, torch would swallow it and raise one that hides our bug.
@@ -51,6 +56,35 @@ class Lens(TorchDispatchMode):  # type: ignore[misc]
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+
+def _distributed_types() -> tuple[type, ...]:
+    kind = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+    return (kind,) if kind else ()
+
+
+def is_distributed(value: object) -> bool:
+    return issubclass(type(value), _distributed_types())
+
+
+def local(value: Any) -> Any:
+    """A DTensor's part on this rank; anything else as it is."""
+    return value._local_tensor if is_distributed(value) else value
+
+
+def like(part: Tensor, original: Tensor) -> Tensor:
+    """The inverse of `local`: `part`, distributed as `original` is."""
+    if not is_distributed(original):
+        return part
+    spec = original._spec
+    spec = type(spec)(spec.mesh, spec.placements, spec.tensor_meta._replace(dtype=part.dtype))
+    if getattr(original._spec, "shard_order", None) is not None:
+        spec.shard_order = original._spec.shard_order
+    return type(original)(part, spec, requires_grad=False)
+
+
+def is_collective(op: Any) -> bool:
+    return any(word in getattr(op, "namespace", "") for word in ("c10d", "_dtensor", "symm_mem"))
 
 
 def register_inductor_operators() -> None:
@@ -111,6 +145,7 @@ def has_effects(target: Any) -> bool:
 
 
 def storage_id(tensor: Tensor) -> int:
+    tensor = local(tensor)
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 
@@ -142,6 +177,7 @@ def extent(tensor: Tensor) -> int:
 
 def is_freed(tensor: Tensor) -> bool:
     """Whether its storage has been resized to less than it spans. That leaves its version as it was."""
+    tensor = local(tensor)
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not torch._C._has_storage(tensor):
         return False
     if tensor.is_nested or tensor.is_quantized or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
@@ -167,22 +203,25 @@ def made_in(tensor: Tensor, numbers: range) -> bool:
     return tensor.grad_fn is not None and tensor.grad_fn._sequence_nr() in numbers
 
 
-def exits(outputs: list[Tensor], numbers: range) -> list[tuple[Any, int]]:
-    """Where gradients leave the autograd nodes with these sequence numbers: (node, index of its edge)."""
-    found: list[tuple[Any, int]] = []
+def _nodes(outputs: list[Tensor], numbers: range) -> list[Any]:
+    found: dict[Any, None] = {}
     pending = [t.grad_fn for t in outputs if made_in(t, numbers)]
-    seen = set()
     while pending:
         node = pending.pop()
-        if node in seen:
-            continue
-        seen.add(node)
-        for index, (following, _) in enumerate(node.next_functions):
-            if following is not None and following._sequence_nr() in numbers:
-                pending.append(following)
-            elif following is not None:
-                found.append((node, index))
-    return found
+        if node is not None and node not in found and node._sequence_nr() in numbers:
+            found[node] = None
+            pending += [following for following, _ in node.next_functions]
+    return list(found)
+
+
+def exits(outputs: list[Tensor], numbers: range) -> list[tuple[Any, int]]:
+    """Where gradients leave the autograd nodes with these sequence numbers: (node, index of its edge)."""
+    return [
+        (node, index)
+        for node in _nodes(outputs, numbers)
+        for index, (following, _) in enumerate(node.next_functions)
+        if following is not None and following._sequence_nr() not in numbers
+    ]
 
 
 def after_backward(callback: Callable[[], None]) -> None:
@@ -211,9 +250,41 @@ def unobserved() -> Iterator[None]:
 @contextmanager
 def private_autograd() -> Iterator[None]:
     """Keeps autograd on this thread, and away from the job's checkpointing and anomaly detection."""
-    with (
-        torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved),
-        torch.autograd.set_multithreading_enabled(False),
-        torch.autograd.set_detect_anomaly(False, check_nan=torch.is_anomaly_check_nan_enabled()),
-    ):
+    with ExitStack() as stack:
+        # Hooks of our own would serve too, but torch.func refuses to run under any.
+        while job_hooks := torch._C._autograd._top_saved_tensors_default_hooks(True):
+            torch._C._autograd._pop_saved_tensors_default_hooks()
+            stack.callback(torch._C._autograd._push_saved_tensors_default_hooks, *job_hooks)
+        stack.enter_context(_leaving_transforms())
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        check_nan = torch.is_anomaly_check_nan_enabled()
+        stack.enter_context(torch.autograd.set_detect_anomaly(False, check_nan=check_nan))
         yield
+
+
+@contextmanager
+def _leaving_transforms() -> Iterator[None]:
+    """A graph enters and leaves torch.func's levels by plain calls, so one that fails stays inside them."""
+    functorch, autograd, forward_ad = torch._C._functorch, torch._C._autograd, torch.autograd.forward_ad
+    depth, level = functorch.get_dynamic_layer_stack_depth(), forward_ad._current_level
+    allows_hooks, has_forward_grad = (
+        autograd._saved_tensors_hooks_is_enabled(),
+        torch._C._is_fwd_grad_enabled(),
+    )
+    allows_in_place = functorch.get_inplace_requires_grad_allowed()
+    try:
+        yield
+    finally:
+        functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+        functorch.set_inplace_requires_grad_allowed(allows_in_place)
+        torch._C._set_fwd_grad_enabled(has_forward_grad)
+        while forward_ad._current_level > level:
+            forward_ad.exit_dual_level()
+        if allows_hooks:
+            autograd._saved_tensors_hooks_enable()
+
+
+def compiles_on_backward(outputs: list[Tensor], numbers: range) -> bool:
+    """Whether going back through these autograd nodes would have AOTAutograd compile a backward graph."""
+    kinds = (getattr(node, "_forward_cls", None) for node in _nodes(outputs, numbers))
+    return any(getattr(kind, "compiled_bw", True) is None for kind in kinds)

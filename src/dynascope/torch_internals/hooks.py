@@ -7,6 +7,7 @@ _SYMBOLIC = "torch._dynamo.symbolic_convert"
 _SHAPES = "torch.fx.experimental.symbolic_shapes:ShapeEnv"
 _AOT_CACHE = "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache"
 _FX_CACHE = "torch._inductor.codecache:FxGraphCache"
+_PASS = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
 
 # Dynamo
 
@@ -143,6 +144,25 @@ PRINT_FOR_DEVICE = Hook(
 )
 WARN_OF_NODE = Hook("torch._inductor.scheduler:log.warning", "keeps printing IR from warning the user")
 
+# Inductor's passes
+
+PHASES = {
+    kind: Hook(f"torch._inductor.compile_fx:_recursive_{name}_passes", "begins and ends a phase", ("gm",))
+    for kind, name in (("pre_grad", "pre_grad"), ("joint", "joint_graph"), ("post_grad", "post_grad"))
+}
+ENTER_PASS = Hook(f"{_PASS}.__enter__", "begins a pass", ("self",))
+LEAVE_PASS = Hook(f"{_PASS}.__exit__", "ends a pass", ("self",))
+APPLY_GRAPH_PASS = Hook(f"{_PASS}.apply_graph_pass", "has a pass's function", ("self", "pass_fn"))
+APPLY_MODULE_PASS = Hook(f"{_PASS}.apply_gm_pass", "has a pass's function", ("self", "pass_fn"))
+PATTERNS = {
+    kind: Hook(
+        f"torch._inductor.pattern_matcher:{kind.title()}PatternEntry.apply",
+        "sees a pattern match",
+        ("self", "match", "graph"),
+    )
+    for kind in ("graph", "lowering", "replacement")
+}
+
 # Caches
 
 READ_FX_CACHE = Hook(f"{_FX_CACHE}.iterate_over_candidates", "makes Inductor compile afresh")
@@ -174,4 +194,5 @@ STAGES = {
 
 def entries() -> dict[str, Hook | FrameRead]:
     named = {name: value for name, value in globals().items() if isinstance(value, (Hook, FrameRead))}
-    return named | {f"STAGES[{stage}]": hook for stage, hook in STAGES.items()}
+    tables = {"STAGES": STAGES, "PHASES": PHASES, "PATTERNS": PATTERNS}
+    return named | {f"{name}[{key}]": hook for name, table in tables.items() for key, hook in table.items()}

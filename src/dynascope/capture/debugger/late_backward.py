@@ -16,11 +16,12 @@ from dynascope.capture.debugger.pauses import pause_for_new_files, take_new_file
 from dynascope.capture.fx.graphs import Graphs
 from dynascope.capture.inductor.stages import InductorStages
 from dynascope.capture.page import Page
+from dynascope.capture.passes.observer import Passes
 from dynascope.capture.session import Session
 from dynascope.capture.trace import Trace
 from dynascope.torch_internals import hooks, patching
 
-_OBSERVERS = (Trace, Graphs, Caches, InductorStages, Page)
+_OBSERVERS = (Trace, Graphs, Caches, InductorStages, Passes, Page)
 
 
 @contextmanager

@@ -78,7 +78,7 @@ def describe_nodes(session: Session, graph: Graph, gm: Any, kind: str) -> list[N
             if origins and kind == "joint":
                 by_sequence[graph.name, number] = by_sequence.get((graph.name, number)) or origins
             origins = origins or list(by_sequence.get((graph.name, number), ()))
-        described = Node(node.name, node.op, _target(node.target), inputs, stack=stack, origins=origins)
+        described = Node(node.name, node.op, target_name(node.target), inputs, stack=stack, origins=origins)
         described.arguments = session.shorten(arguments)
         with torch._C.DisableTorchFunction():
             described.values = [_tensor_info(tensor) for tensor in _tensors(_value(node))]
@@ -108,7 +108,7 @@ def _show(argument: Any) -> str:
     return "tensor" if isinstance(argument, torch.Tensor) else repr(argument)
 
 
-def _target(target: Any) -> str:
+def target_name(target: Any) -> str:
     if isinstance(target, (str, torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return str(target)
     return str(_get_qualified_name(target)).removeprefix("_").removeprefix("builtins.")

@@ -6,6 +6,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
@@ -17,12 +18,14 @@ from dynascope.capture.callers import call_number, call_path
 from dynascope.capture.guards import global_state, owners
 from dynascope.capture.guards.check import Outcome, check
 from dynascope.capture.observer import Observer, TraceRecord
+from dynascope.capture.session import Session
 from dynascope.recording.model import Compilation, GuardFailure, Recompile
 from dynascope.text.literals import blanked
 from dynascope.text.spelling import spell
 from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call
 
+RETIRED = "dynascope.compare has ended"
 MAX_FAILURES = 12
 MAX_ENTRIES = 16
 """How many of a function's latest cache entries are held against the call."""
@@ -38,6 +41,21 @@ class _Memory:
 
 class _Asking(threading.local):
     verdicts: dict[int, Any] | None = None  # By the id of the guards, while torch looks for its reasons.
+
+
+class _OnRequest(threading.local):
+    is_so = False
+
+
+@contextmanager
+def on_request(session: Session) -> Iterator[None]:
+    """What this thread compiles inside was asked for by `compare`, and is no recompile of the program's."""
+    state = session.shared(_OnRequest)
+    outer, state.is_so = state.is_so, True
+    try:
+        yield
+    finally:
+        state.is_so = outer
 
 
 def _varied(failures: list[GuardFailure]) -> list[GuardFailure]:
@@ -84,6 +102,8 @@ class Recompiles(Observer):
         self._asking.verdicts = verdicts
         yield
         self._asking.verdicts = outer
+        if self.session.shared(_OnRequest).is_so:
+            return
         with self.session.lock, self.session.attempt("explain a recompile"):  # Also if torch forbids it.
             self._record(call, verdicts)
 
@@ -93,14 +113,19 @@ class Recompiles(Observer):
         with session.attempt("explain a recompile"):
             recompile.call = calls.setdefault(call_number(), len(calls))
             recompile.caller = next(iter(call_path(session, frame.f_code.co_name)), None)
-            self._explain(recompile, call.args[0], frame, verdicts)
+            if not self._explain(recompile, call.args[0], frame, verdicts):
+                return
         session.emit(events.Recompiled(recompile))
 
-    def _explain(self, recompile: Recompile, entries: Any, frame: Any, verdicts: dict[int, Any]) -> None:
+    def _explain(self, recompile: Recompile, entries: Any, frame: Any, verdicts: dict[int, Any]) -> bool:
+        """False if the frame's only entries were those of `compare`."""
         session, code = self.session, frame.f_code
         if not isinstance(entries, list):  # Older releases pass the head of a linked list.
             entries = eval_frame._debug_get_cache_entry_list(code)
-        newest = sorted(entries, key=lambda entry: -(entry.compile_id.frame_compile_id or 0))[:MAX_ENTRIES]
+        own = [
+            entry for entry in entries if getattr(entry.guard_manager, "invalidation_reason", "") != RETIRED
+        ]
+        newest = sorted(own, key=lambda entry: -(entry.compile_id.frame_compile_id or 0))[:MAX_ENTRIES]
         if newest:
             # The other entries differ from the call for older reasons too.
             scope = frame.f_locals
@@ -115,6 +140,7 @@ class Recompiles(Observer):
             )
             owners.name_scheduler(recompile.failures, entry.guard_manager, scope)
             self._tie_to_recording(recompile.failures, session.compilation_for(entry.compile_id))
+        return bool(own or not entries)
 
     def _reject(self, entry: Any, code: CodeType, scope: dict[str, object], verdict: Any) -> Outcome:
         compilation = self.session.compilation_for(entry.compile_id)

@@ -92,6 +92,9 @@ function stageLinks(part, entry) {
     entry.transformed?.file && open("Transformed code", "source,transformed"),
     entry.guard_count > 0 &&
       h("a.button", { href: href("guards", { entry: entry.id }) }, counted(entry.guard_count, "guard")),
+    entry.graphs.map(
+      ({ name, passes_run }) => passes_run > 0 && h("a.button", { href: href("passes", { graph: name }) }, "Passes"),
+    ),
     entry.symbols.length > 0 &&
       h("a.button", { href: href("symbols", { entry: entry.id }) }, counted(entry.symbols.length, "symbol")),
   );

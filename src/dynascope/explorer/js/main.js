@@ -5,6 +5,7 @@ import { functionView } from "./function_view.js";
 import { guardsView } from "./guards_view.js";
 import { overview } from "./overview.js";
 import { PanesView } from "./panes_view.js";
+import { passesView } from "./passes_view.js";
 import { currentRoute, embedded, go, href, startRouter, stepHistory } from "./router.js";
 import { loadRun } from "./run.js";
 import { searchView } from "./search_view.js";
@@ -19,6 +20,7 @@ const VIEWS = new Map(
     function: functionView,
     guards: guardsView,
     symbols: symbolsView,
+    passes: passesView,
     search: searchView,
     timeline: timelineView,
     files: filesView,
@@ -136,6 +138,7 @@ function showViews(run) {
       function: part.functions.get(route.id),
       guards: part.compilations.get(route.entry),
       symbols: part.compilations.get(route.entry),
+      passes: part.compilations.get(part.graphs.get(route.graph)?.compilation),
       panes: panes?.entry,
     }[view];
     tree.show(part, current, { ...route, view });

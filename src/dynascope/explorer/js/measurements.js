@@ -8,6 +8,7 @@ import { bar, card, facts, link, placeLink, quote, section, table } from "./widg
 const FIRST_WRONG = new Map([
   ["eager", "Your program, in eager mode too"],
   ["captured", "Dynamo's capture"],
+  ["guards", "A cache entry whose guards miss a change"],
   ["aot", "AOTAutograd's graph"],
   ["inductor", "Inductor's kernels"],
   ["backend", "The backend"],
@@ -37,7 +38,7 @@ function findingCard(part, finding, ...more) {
     kernelLink(part, finding.graph, finding.direction, name, where),
   );
   return card(
-    "bad",
+    finding.lesser ? "" : "bad",
     finding.message || finding.kind,
     [
       finding.direction,
@@ -56,6 +57,7 @@ function findingCard(part, finding, ...more) {
           ),
       ],
       ["Starts in", FIRST_WRONG.get(finding.stage) ?? finding.stage],
+      ["First wrong after", finding.transform],
       ["Graph", at.entry ? link(finding.graph, "panes", at) : finding.graph],
       ["Operators", finding.operators.join(", ")],
       ["Kernels", paged(kernels, (kernel) => h("div", kernel), 4)],
@@ -71,16 +73,16 @@ function findingCard(part, finding, ...more) {
 }
 
 /** The findings of some ranks as [label, finding], with those together that say the same of one line. */
-export function alikeFindings(run, labels) {
+export function alikeFindings(run, labels, list = "findings") {
   const findings = run.parts
     .filter(({ label }) => labels.includes(label))
-    .flatMap(({ label, recording }) => recording.findings.map((finding) => [label, finding]));
+    .flatMap(({ label, recording }) => recording[list].map((finding) => [label, finding]));
   const key = ([, { message, direction, stage, locations }]) =>
     [message, direction, stage, locations.slice(0, 1).map(placeKey)].join("\n");
   return [...grouped(findings, key).values()];
 }
 
-export function numericsSection(run, groups) {
+export function numericsSection(run, groups, title = "Wrong numbers") {
   const one = ([label, finding], ...more) => findingCard(run.part(label), finding, ...more);
   const show = ([first, ...others]) =>
     one(
@@ -90,7 +92,7 @@ export function numericsSection(run, groups) {
     );
   const rest = groups.slice(FIRST_FINDINGS);
   return section(
-    "Wrong numbers",
+    title,
     groups.slice(0, FIRST_FINDINGS).map(show),
     rest.length > 0 && fold(counted(rest.length, "more finding"), () => paged(rest, show, 30)),
   );

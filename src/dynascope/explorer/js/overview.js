@@ -35,7 +35,7 @@ export function overview(run, part, route) {
     "div.page",
     h("h1", "Overview ", h("small.dim", joined(setting, " · "))),
     totals(diagnosis, findings.length),
-    notices(diagnosis.problems, "bad"),
+    notices([diagnosis.not_compared, ...diagnosis.problems].filter(Boolean), "bad"),
     notices(diagnosis.notes, ""),
     section("Exceptions at run time", cards(diagnosis.exceptions, errorCard)),
     section("Compiler errors", cards(diagnosis.errors, errorCard)),
@@ -54,6 +54,11 @@ export function overview(run, part, route) {
     ),
     section("Graph breaks", cards(unraised, breakCard)),
     section("Recompiles", cards(diagnosis.recompiles, recompileCard)),
+    numericsSection(
+      run,
+      alikeFindings(run, merged ? run.labels : [part.label], "lesser_findings"),
+      "Lesser differences from eager",
+    ),
     speedSection(part),
     section("Skipped frames, which run eagerly", skips(run, diagnosis.skips, cards)),
   );

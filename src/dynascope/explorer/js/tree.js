@@ -90,7 +90,12 @@ export class Tree {
     const graphBranch = (graph) => {
       const own = documents.filter((each) => each.graph === graph);
       const picture = own.find((each) => each.drawable);
-      const stages = () => own.map((each) => stage(each.title, `source,${each.key}`));
+      const isShown = view === "passes" && this.route.graph === graph.name;
+      const stages = () => [
+        graph.passes_run > 0 && this.#item("Passes", href("passes", { graph: graph.name }), isShown),
+        own.map((each) => stage(each.title, `source,${each.key}`)),
+      ];
+      if (isShown) this.#open.add(graph.name);
       return this.#branch(
         graph.name,
         stage(graph.name, picture ? `source,${picture.key}${AS_PICTURE}` : "source"),

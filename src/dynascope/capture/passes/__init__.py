@@ -1,0 +1,1 @@
+"""Inductor's graph passes, one by one: for the dump, and for the numerics checks."""

@@ -1,0 +1,80 @@
+"""The course of `dynascope.compare`: eager, the entry in use, a fresh compilation, then the timings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+from torch._dynamo.exc import TorchDynamoException
+
+from dynascope.builder import events
+from dynascope.capture.guards.recompiles import on_request
+from dynascope.capture.session import Session
+from dynascope.numerics import Incomparable, fresh
+from dynascope.numerics.observer import Numerics
+from dynascope.numerics.reach import MOST_VALUES
+from dynascope.numerics.reference import Reference
+from dynascope.numerics.rewriting import rewriting_findings
+from dynascope.numerics.stale import stale_finding
+from dynascope.numerics.whole_call import Outcome, WholeCall
+from dynascope.recording.model import CallBenchmark, Finding, NumericsCheck
+
+
+class Comparing:
+    def __init__(self, given: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._given = given
+        self._function, self._context = fresh.uncompiled(given)
+        self._name = getattr(self._function, "__qualname__", type(self._function).__name__)
+        self._reference = Reference(WholeCall(self._function, args, kwargs))
+        self._whole = NumericsCheck("", calls=1)
+
+    def run(
+        self, session: Session
+    ) -> tuple[list[Finding], list[Finding], list[NumericsCheck], CallBenchmark]:
+        observer = next(each for each in session.observers if isinstance(each, Numerics))
+        reference, call, marks = self._reference, self._reference.call, observer.so_far()
+        with observer.host.paused() if observer.host else nullcontext(), fresh.without_compiling():
+            used = call.outcome(self._given, may_compile=False)
+        entries = fresh.latest_entries()
+        with (
+            on_request(session),
+            fresh.compiled_afresh(self._function, self._context) as compiled,
+            ExitStack() as stack,
+        ):
+            host = observer.host or stack.enter_context(observer.checking())
+            new = call.outcome(compiled)
+            self._raise_if_hopeless(new)
+            with self._noting("its captured graphs"):
+                for found in rewriting_findings(reference, compiled, host, new):
+                    observer.report(found, self._whole, 1)
+            with self._noting("the cache entry in use"):
+                if stale := stale_finding(reference, used, new, fresh.graph_pairs(entries)):
+                    observer.report(stale, self._whole, 1)
+            if not call.state.scene.is_whole:
+                self._whole.notes.append(f"not compared: the objects in reach past the nearest {MOST_VALUES}")
+            if self._whole.notes:
+                session.emit(events.CheckBegan(self._whole))
+            stack.close()
+            if reference.outcome.error and not observer.since(marks)[0]:
+                raise reference.outcome.error
+            timings = CallBenchmark(self._name)
+            if not (new.error or reference.outcome.error):
+                with host.paused():
+                    timings = call.time(compiled, self._name)
+                session.emit(events.CallTimed(timings))
+        session.save()
+        return *observer.since(marks), timings
+
+    def _raise_if_hopeless(self, new: Outcome) -> None:
+        """What cannot be compiled fails as it would in the program, or as eager does."""
+        for error in (new.error, new.backward_error):
+            if isinstance(error, TorchDynamoException):
+                raise self._reference.outcome.error or error
+
+    @contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Incomparable as reason:
+            self._whole.notes.append(f"{self._name} was not compared with {what}: {reason}")

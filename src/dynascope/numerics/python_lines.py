@@ -1,0 +1,133 @@
+"""Finds the user's line, in an eager run, of an operator, a change to an object or an exception."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+import torch
+
+import dynascope
+from dynascope.capture.sources import TORCH_FOLDER
+from dynascope.numerics.code import Site
+from dynascope.numerics.reach import Scene
+from dynascope.torch_internals import dispatch
+
+_NOT_THE_USERS = (TORCH_FOLDER, os.path.dirname(dynascope.__file__) + os.sep)
+
+
+def _site(frames: Iterable[tuple[FrameType, int]]) -> Site:
+    """`frames` begin with the outermost."""
+    own = (pair for pair in frames if not pair[0].f_code.co_filename.startswith(_NOT_THE_USERS))
+    return Site("".join(traceback.StackSummary.extract(own).format()))
+
+
+def _within_the_call(frame: FrameType | None) -> list[tuple[FrameType, int]]:
+    frames = []
+    while frame and frame.f_globals.get("__name__") != "dynascope.numerics.whole_call":
+        frames.append((frame, frame.f_lineno))
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def raised_at(error: BaseException) -> Site:
+    return _site(traceback.walk_tb(error.__traceback__))
+
+
+def defined_at(function: Any) -> Site:
+    function = getattr(function, "forward", function)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    if code is None:
+        return Site()
+    return Site("".join(traceback.format_list([(code.co_filename, code.co_firstlineno, code.co_name, None)])))
+
+
+class OperatorSites:
+    """Says where the running operator stands, and notes each autograd function that one runs in."""
+
+    def __init__(self) -> None:
+        self.functions: dict[Any, Site] = {}
+        self._numbers: list[int] = []
+        self._sites: list[Site] = []
+
+    def __call__(self) -> Site:
+        number, name = dispatch.running_autograd_node()
+        if (index := bisect.bisect_right(self._numbers, number)) < len(self._numbers) and number >= 0:
+            return replace(self._sites[index], direction="backward", part_of=name)
+        frames = _within_the_call(sys._getframe())
+        for depth, (frame, _) in enumerate(frames):
+            kind = frame.f_locals.get("cls") if frame.f_code.co_name == "apply" else None
+            if isinstance(kind, type) and issubclass(kind, torch.autograd.Function):
+                self.functions.setdefault(kind, _site(frames[:depth]))
+        # By now autograd has numbered the operator's node.
+        self._numbers.append(dispatch.next_sequence_number())
+        self._sites.append(_site(frames))
+        return self._sites[-1]
+
+
+class LineWatch:
+    """Steps through a call, to find the last line that changes what is at `path`, or else its `return`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.changed_at: Site | None = None
+        self.returned_at: Site | None = None
+
+    @contextmanager
+    def __call__(self, scene: Scene) -> Iterator[None]:
+        known = [
+            path
+            for path in scene.values
+            if self._path.startswith(path) and self._path[len(path) :][:1] in ".["
+        ]
+        nearest = max(known, key=len, default="")
+        holders = [holder for holder, _ in scene.holders if nearest and holder.path == nearest]
+        owner = scene.owners.get(self._path if self._path in scene.owners else nearest)
+
+        def look() -> list[Any]:
+            own = enumerate(owner.read()) if owner else ()
+            held = [_mark(value) for at, (key, value) in own if owner and owner.spell(at, key) == nearest]
+            return [
+                held,
+                *([(_mark(key), _mark(value)) for key, value in holder.read()] for holder in holders),
+            ]
+
+        last: tuple[list[Any], list[tuple[FrameType, int]]] = look(), []
+
+        def trace(frame: FrameType, event: str, _: Any) -> Any:
+            nonlocal last
+            if frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+                return None
+            now, frames = look(), _within_the_call(frame)
+            if now != last[0] and last[1]:
+                self.changed_at = _site(last[1])
+            if event == "return":
+                self.returned_at = _site(frames) if _is_outermost(frames) else self.returned_at
+                frames = frames[:-1]
+            last = now, frames
+            return trace
+
+        if sys.gettrace():  # A debugger's.
+            yield
+            return
+        sys.settrace(trace)
+        try:
+            yield
+        finally:
+            sys.settrace(None)
+
+
+def _mark(value: Any) -> Any:
+    """A number that has gone may leave its address to the next."""
+    return repr(value) if type(value) in (int, float, str) else id(value)
+
+
+def _is_outermost(frames: list[tuple[FrameType, int]]) -> bool:
+    return all(frame.f_code.co_filename.startswith(_NOT_THE_USERS) for frame, _ in frames[:-1])

@@ -1,0 +1,83 @@
+"""What eager does with one whole call, and how another outcome differs from that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dynascope.numerics import Incomparable, facts, traits
+from dynascope.numerics.call import Results
+from dynascope.numerics.judge import Baseline, Mismatch
+from dynascope.numerics.whole_call import GRADIENT, Outcome, WholeCall
+from dynascope.text.terminal import clip
+
+EXACT, ROUNDED = 1e-5, 2e-2  # For Python's floats: from eager's own operators, and from other kernels.
+
+
+@dataclass
+class Departure:
+    kind: str  # As in `Finding`.
+    description: str
+    path: str = ""  # Of a Python value.
+    mismatch: Mismatch | None = None
+    trait: traits.Difference | None = None
+
+
+def _raising(error: Exception | None) -> str:
+    message = clip(str(error).strip().partition("\n")[0], 160)
+    return f"raises {type(error).__name__}{f' ({message})' * bool(message)}" if error else "raises nothing"
+
+
+def other_exception(got: Outcome, wanted: Outcome) -> Departure | None:
+    """A subclass of eager's exception is caught wherever that is."""
+    for what, a, b in (
+        ("call", got.error, wanted.error),
+        ("backward pass", got.backward_error, wanted.backward_error),
+    ):
+        if not isinstance(a, type(b)) and (what == "call" or (a and wanted.has_gradients)):
+            return Departure("exception", f"the compiled {what} {_raising(a)}, where eager {_raising(b)}")
+    return None
+
+
+class Reference:
+    def __init__(self, call: WholeCall) -> None:
+        self.call = call
+        self.baseline = Baseline(
+            call.eager, call.unchanged
+        )  # First, so that `call.state` learns what to restore.
+        self.outcome, self._again = call.eager_outcome(), call.eager_outcome()
+        self.unstable = tuple(facts.differing(self.outcome.facts, self._again.facts, 0))
+
+    def results(self, got: Outcome) -> Results:
+        """With eager's own gradients, if either side has none."""
+        if got.has_gradients and self.outcome.has_gradients:
+            return got.results
+        own = {label: value for label, value in got.results.items() if not label.startswith(GRADIENT)}
+        return own | {
+            label: value for label, value in self.baseline.eager.items() if label.startswith(GRADIENT)
+        }
+
+    def python_departures(self, got: Outcome, wanted: Outcome, tolerance: float) -> Iterator[Departure]:
+        if found := other_exception(got, wanted):
+            yield found
+            return
+        paths = list(facts.differing(got.facts, wanted.facts, tolerance, self.unstable))
+        for kind, is_result in (("result", True), ("state", False)):
+            for path in [path for path in paths if facts.is_result(path) == is_result][:1]:
+                yield Departure(kind, facts.describe(path, got.facts, wanted.facts), path)
+
+    def tensor_departures(self, got: Outcome, wanted: Outcome) -> Iterator[Departure]:
+        """Numbers are held against eager's, and traits against those of `wanted`."""
+        odd = traits.differences(got.traits, wanted.traits)
+        mismatches = self.baseline.mismatches(self.results(got))
+        if any(each.kind == "requires_grad" and not each.lesser for each in odd):
+            mismatches = [mismatch for mismatch in mismatches if not mismatch.label.startswith(GRADIENT)]
+        if mismatches and got.random_end != self.outcome.random_end:
+            raise Incomparable("the compiled function draws other random numbers than eager does")
+        if mismatches:
+            shaky = {mismatch.label for mismatch in self.baseline.mismatches(self._again.results)}
+            mismatches = [mismatch for mismatch in mismatches if mismatch.label not in shaky]
+            if not mismatches:
+                raise Incomparable("the function gives other results each time, even without compiling")
+            yield Departure("divergence", mismatches[0].description, mismatch=mismatches[0])
+        yield from (Departure(each.kind, each.description, trait=each) for each in odd[:1])

@@ -1,0 +1,121 @@
+"""Holds Dynamo's rewriting of a function, with its graphs run eagerly, against the function itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from dynascope.numerics.code import Site, site_of
+from dynascope.numerics.discovery import Discovery
+from dynascope.numerics.examine import departure
+from dynascope.numerics.judge import Baseline, Mismatch
+from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at, raised_at
+from dynascope.numerics.reference import EXACT, Departure, Reference, other_exception
+from dynascope.numerics.reproducer import Reproducer
+from dynascope.numerics.trace import Trace
+from dynascope.numerics.watch import Host
+from dynascope.numerics.whole_call import Outcome
+
+_MOST_FUNCTIONS = 8
+
+
+def rewriting_findings(
+    reference: Reference, compiled: Callable[..., Any], host: Host, fresh: Outcome
+) -> Iterator[Discovery]:
+    """`fresh` is the outcome of `compiled` itself, whose graphs the watches have checked."""
+    actual, eager = reference.call.with_eager_graphs(compiled, host), reference.outcome
+    if found := other_exception(fresh, eager):
+        stage = "captured" if other_exception(actual, eager) else "backend"
+        error = eager.error or fresh.error or fresh.backward_error
+        places = [raised_at(error)] if error and raised_at(error).stack_trace else []
+        yield Discovery(
+            "exception", stage, found.description, sites=places or [defined_at(reference.call.function)]
+        )
+        return
+    if other_exception(actual, eager):
+        return  # Its graphs do not run eagerly, as the watches have noted.
+    for found in reference.python_departures(actual, eager, EXACT):
+        yield _in_python(reference, found)
+    for found in reference.tensor_departures(actual, eager):
+        if found.mismatch:
+            yield _in_numbers(
+                reference,
+                found.mismatch,
+                actual,
+                lambda trace: reference.call.with_eager_graphs(compiled, host, [trace]),
+            )
+        elif trait := found.trait:
+            trace = Trace(OperatorSites())
+            node = trace.node_of(reference.call.eager([trace])[trait.label])
+            sites = [site_of(node) if node.op != "placeholder" else defined_at(reference.call.function)]
+            yield Discovery(
+                trait.kind,
+                "captured",
+                trait.description,
+                sites=sites,
+                details=[trait.risk],
+                lesser=trait.lesser,
+            )
+
+
+def _in_python(reference: Reference, found: Departure) -> Discovery:
+    watch = LineWatch(found.path)
+    reference.call.eager_outcome(observing=watch)
+    site = watch.returned_at if found.kind == "result" else watch.changed_at
+    details = ["This is the last line that changes it in eager."] if site and found.kind == "state" else []
+    sites = [site or defined_at(reference.call.function)]
+    return Discovery(found.kind, "captured", found.description, sites=sites, details=details)
+
+
+def _in_numbers(
+    reference: Reference, mismatch: Mismatch, actual: Outcome, trace: Callable[[Trace], object]
+) -> Discovery:
+    call, sites = reference.call, OperatorSites()
+    eager, captured = Trace(sites), Trace()
+    result = (call.unchanged() | call.eager([eager]))[mismatch.label]
+    found = _dropped_backward(reference, sites.functions, actual, mismatch)
+    if found is None:
+        trace(captured)
+        found = departure("captured", "the code that Dynamo captured", eager, result, captured, mismatch)
+    if not any(site.stack_trace for site in found.sites):
+        found.sites = [defined_at(call.function)]
+    wrong = (call.unchanged() | actual.results)[mismatch.label]
+    found.reproducer = Reproducer(eager.excerpt(result), mismatch, result=wrong)
+    return found
+
+
+def _dropped_backward(
+    reference: Reference, functions: dict[Any, Site], actual: Outcome, mismatch: Mismatch
+) -> Discovery | None:
+    call = reference.call
+    for kind, site in list(functions.items())[:_MOST_FUNCTIONS]:
+        with _as_plain_function(kind):
+            altered = Baseline(call.eager, call.unchanged)
+            if mismatch.label not in altered.eager or altered.mismatches(actual.results):
+                continue
+        message = f"the custom backward of {kind.__name__} was dropped: {mismatch.description}"
+        detail = f"Eager gives the compiled results if autograd goes through {kind.__name__}.forward instead."
+        return Discovery(
+            "divergence", "captured", message, [f"{kind.__name__}.apply"], [site], details=[detail]
+        )
+    return None
+
+
+@contextmanager
+def _as_plain_function(kind: Any) -> Iterator[None]:
+    takes_context = kind.setup_context is torch.autograd.Function.setup_context
+    own = vars(kind).get("apply")
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return kind.forward(*[torch.autograd.function.FunctionCtx()] * takes_context, *args, **kwargs)
+
+    kind.apply = staticmethod(forward)
+    try:
+        yield
+    finally:
+        del kind.apply
+        if own:
+            kind.apply = own

@@ -1,0 +1,271 @@
+"""Holds the cache entries that a call would really use against a fresh compilation, and says what changed."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import math
+import re
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from dynascope.numerics.call import Results
+from dynascope.numerics.code import Node, Site, node_name
+from dynascope.numerics.discovery import Discovery
+from dynascope.numerics.judge import Baseline
+from dynascope.numerics.python_lines import defined_at
+from dynascope.numerics.reach import Holder, Items, Scene
+from dynascope.numerics.reference import ROUNDED, Departure, Reference
+from dynascope.numerics.whole_call import Outcome
+from dynascope.text.terminal import clip
+from dynascope.torch_internals import dispatch
+from dynascope.torch_internals.dispatch import Lens
+
+_MOST_EXPERIMENTS = 48
+_HOOKS = re.compile(r"(.*)\._(?:global_)?((?:forward|backward)(?:_pre)?)_hooks")
+
+
+@dataclass
+class _Suspect:
+    """Something that may have changed since the entry was compiled."""
+
+    text: str
+    undone: Callable[[], AbstractContextManager[Any]]
+    site: Site | None = None
+
+
+def stale_finding(
+    reference: Reference, used: Outcome, fresh: Outcome, graphs: Sequence[tuple[Any, Any]]
+) -> Discovery | None:
+    """`graphs` pairs the entries' captured graphs with the fresh ones, where torch has kept them."""
+    departure = _departure(reference, used, fresh)
+    if departure is None:
+        return None
+    message = f"the cache entry that this call uses is stale, so a guard is missing: {departure.description}"
+    found = Discovery("stale", "guards", message)
+    parted = [pair for old, new in graphs for pair in _parted(old, new)]
+    suspects = [
+        *_hooks(reference.call.state.scene),
+        *_attributes(reference.call.state.scene, parted),
+        *_settings(),
+    ]
+    cause = next(
+        (each for each in suspects[:_MOST_EXPERIMENTS] if _explains(reference, each, used, departure)), None
+    )
+    if cause:
+        found.details.append(
+            f"What changed: {cause.text}. With that undone, eager gives the entry's results."
+        )
+    elif parted:
+        old, new = (_call_text(nodes[0]) if nodes else "nothing" for nodes in parted[0])
+        found.details.append(f"The entry computes {old} here, where a fresh compilation has {new}.")
+    nodes = [(new or old)[0] for old, new in parted[:1]]
+    sites = [cause.site] if cause and cause.site else [Site(node.stack_trace or "") for node in nodes]
+    found.sites = [site for site in sites if site.stack_trace] or [defined_at(reference.call.function)]
+    found.details.append("A fresh compilation, as after torch.compiler.reset(), does not have this fault.")
+    return found
+
+
+def _departure(reference: Reference, used: Outcome, fresh: Outcome) -> Departure | None:
+    """From eager, and of a kind that the fresh compilation does not share."""
+    others = {(each.kind, each.path) for each in reference.python_departures(used, fresh, ROUNDED)}
+    for found in reference.python_departures(used, reference.outcome, ROUNDED):
+        if (found.kind, found.path) in others:
+            return found
+    if used.error or fresh.error:
+        return None
+    agreeing = Baseline(lambda *_: reference.results(fresh), reference.call.unchanged)
+    if not agreeing.doubtful(reference.results(used)) and used.traits == fresh.traits:
+        return None
+    wrong_anyway = {each.label for each in reference.baseline.mismatches(reference.results(fresh))}
+    for found in reference.tensor_departures(used, fresh):
+        if found.trait and used.traits != reference.outcome.traits and not found.trait.lesser:
+            return found
+        if found.mismatch and found.mismatch.label not in wrong_anyway:
+            return found
+    return None
+
+
+def _explains(reference: Reference, suspect: _Suspect, used: Outcome, departure: Departure) -> bool:
+    call = reference.call
+
+    def run(lenses: Sequence[Lens], wide: bool) -> Results:
+        with suspect.undone():
+            return call.eager(lenses, wide)
+
+    with suspect.undone():
+        altered = call.eager_outcome([call.state])
+    if any(reference.python_departures(used, altered, ROUNDED)):
+        return False
+    if departure.mismatch is None:
+        return departure.trait is None or altered.traits == used.traits
+    label = departure.mismatch.label
+    got, before, after = (
+        (call.unchanged() | each.results).get(label) for each in (used, reference.outcome, altered)
+    )
+    # Judging takes several runs, so only a suspect that comes much closer is judged.
+    if _distance(got, after) >= _distance(got, before) / 2:
+        return False
+    return label not in {
+        mismatch.label for mismatch in Baseline(run, call.unchanged).mismatches(used.results)
+    }
+
+
+def _distance(a: Any, b: Any) -> float:
+    if a is None or b is None or (a.shape, a.dtype) != (b.shape, b.dtype):
+        return math.inf
+    return float((a.to(torch.complex128) - b.to(torch.complex128)).abs().nan_to_num(1e30, 1e30).sum())
+
+
+@contextmanager
+def _holding(changes: Sequence[tuple[Holder, Items]]) -> Iterator[None]:
+    """The run that follows ends by putting all holders back."""
+    for holder, items in changes:
+        assert holder.write
+        holder.write(items)
+    yield
+
+
+def _suspect(text: str, changes: Sequence[tuple[Holder, Items]], site: Site | None = None) -> _Suspect:
+    return _Suspect(text, functools.partial(_holding, changes), site)
+
+
+def _hooks(scene: Scene) -> Iterator[_Suspect]:
+    tables = [
+        (match, *pair) for pair in scene.holders if pair[1] and (match := _HOOKS.fullmatch(pair[0].path))
+    ]
+    if sum(len(items) for _, _, items in tables) > 1:
+        site = defined_at(tables[0][2][0][1])
+        together = [
+            _suspect(
+                f"hooks were added to {tables[0][0][1]} and others", [(h, []) for _, h, _ in tables], site
+            )
+        ]
+    else:
+        together = []
+    single = [
+        _suspect(
+            f"the {match[2].replace('_', ' ')} hook {getattr(hook, '__name__', type(hook).__name__)} "
+            f"was added to {match[1]}",
+            [(holder, [item for item in items if item[0] != key])],
+            defined_at(hook),
+        )
+        for match, holder, items in tables
+        for key, hook in items
+    ]
+    yield from [*single[: _MOST_EXPERIMENTS // 4], *together]
+
+
+def _attributes(scene: Scene, parted: Sequence[tuple[list[Node], list[Node]]]) -> Iterator[_Suspect]:
+    swaps = [
+        (old, new)
+        for olds, news in parted
+        for a, b in zip(olds, news, strict=False)
+        for old, new in zip(_constants(a), _constants(b), strict=False)
+        if old != new
+    ]
+    members = [
+        (h, items, at, *item) for h, items in scene.holders if h.write for at, item in enumerate(items)
+    ]
+    flags = []
+    for holder, items, at, key, value in members:
+
+        def setting(old: Any, holder: Holder = holder, items: Items = items, at: int = at) -> _Suspect:
+            key, new = items[at]
+            text = f"{holder.spell(at, key)} is {new!r}, and was {old!r}"
+            return _suspect(text, [(holder, [*items[:at], (key, old), *items[at + 1 :]])])
+
+        if type(value) is bool and key != "training" and not str(key).startswith("_"):
+            flags.append(setting(not value))
+        elif type(value) in (int, float, str):
+            yield from map(setting, dict.fromkeys(old for old, new in swaps if new == value))
+        elif callable(value) and not holder.is_container and _overrides(scene.values.get(holder.path), key):
+            text = f"{holder.spell(at, key)} was set on the object, over its class's method"
+            yield _suspect(text, [(holder, [*items[:at], *items[at + 1 :]])], defined_at(value))
+    modes = [
+        (h, [(k, not v if k == "training" else v) for k, v in items])
+        for h, items, _, key, _ in members
+        if key == "training"
+    ]
+    yield from [_suspect("the modules were switched between train() and eval()", modes)] * bool(modes)
+    yield from flags[: _MOST_EXPERIMENTS // 2]
+
+
+def _overrides(owner: Any, name: Any) -> bool:
+    return not isinstance(owner, type) and isinstance(
+        getattr(type(owner), str(name), None), types.FunctionType
+    )
+
+
+def _settings() -> Iterator[_Suspect]:
+    @contextmanager
+    def setting(read: Callable[[], Any], write: Callable[[Any], None], value: Any) -> Iterator[None]:
+        before = read()
+        write(value)
+        try:
+            yield
+        finally:
+            write(before)
+
+    known: list[tuple[str, Callable[[], Any], Callable[[Any], None], Sequence[Any]]] = [
+        (
+            "the default dtype",
+            torch.get_default_dtype,
+            torch.set_default_dtype,
+            (torch.float32, torch.float64),
+        ),
+        ("the grad mode", torch.is_grad_enabled, torch._C._set_grad_enabled, (False, True)),
+    ]
+    for device in ("cpu", "cuda"):
+        for name, read, write, values in (
+            ("autocast", torch.is_autocast_enabled, torch.set_autocast_enabled, (False, True)),
+            (
+                "autocast's dtype",
+                torch.get_autocast_dtype,
+                torch.set_autocast_dtype,
+                (torch.bfloat16, torch.float16),
+            ),
+        ):
+            known.append(
+                (
+                    f"{name} on {device}",
+                    functools.partial(read, device),
+                    functools.partial(write, device),
+                    values,
+                )
+            )
+    for name, get, put, options in known:
+        for value in (value for value in options if value != get()):
+            yield _Suspect(f"{name} is {get()}, and was {value}", functools.partial(setting, get, put, value))
+
+
+def _constants(node: Node) -> list[Any]:
+    return [
+        leaf for leaf in dispatch.leaves((node.args, node.kwargs)) if type(leaf) in (bool, int, float, str)
+    ]
+
+
+def _call_text(node: Node) -> str:
+    arguments = [*map(str, node.args), *(f"{key}={value}" for key, value in node.kwargs.items())]
+    return clip(f"{node_name(node)}({', '.join(arguments)})", 120)
+
+
+def _parted(old: Any, new: Any) -> Iterator[tuple[list[Node], list[Node]]]:
+    """The runs of operators that only one of two graphs has."""
+    a, b = (
+        [
+            n
+            for n in gm.graph.nodes
+            if n.op.startswith("call_") and dispatch.tensors(n.meta.get("example_value"))
+        ]
+        for gm in (old, new)
+    )
+    x, y = ([(node_name(node), repr(_constants(node))) for node in nodes] for nodes in (a, b))
+    for tag, i, j, k, m in difflib.SequenceMatcher(None, x, y, autojunk=False).get_opcodes():
+        if tag != "equal":
+            yield a[i:j], b[k:m]
