@@ -18,6 +18,7 @@ BENCHMARKS = {
     "cores": "decompiling:cores",
     "import": "decompiling:importing",
     "cold": "capturing:cold_compile",
+    "passes": "capturing:with_passes",
     "recording": "recording:cost",
     "afterwards": "capturing:afterwards",
     "explorer": "explorer:full_size_gpt2",

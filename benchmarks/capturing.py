@@ -8,7 +8,7 @@ import os
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -16,7 +16,7 @@ import dynascope
 from benchmarks.measuring import Row, fastest, in_new_process
 
 
-def first_training_step(layers: int, captured: bool) -> list[float]:
+def first_training_step(layers: int, options: dict[str, bool] | None) -> list[float]:
     """Seconds on the clock, and on the processor with the C++ compiler's included."""
     import torch
     import transformers
@@ -29,28 +29,38 @@ def first_training_step(layers: int, captured: bool) -> list[float]:
     torch.compile(lambda x: x.sin() + 1)(torch.ones(8))
     with tempfile.TemporaryDirectory() as folder:
         started, used = time.perf_counter(), sum(os.times()[:4])
-        with dynascope.prepare_debug(folder) if captured else contextlib.nullcontext():
+        with contextlib.nullcontext() if options is None else dynascope.prepare_debug(folder, **options):
             model(input_ids=tokens, labels=tokens).loss.backward()
         return [time.perf_counter() - started, sum(os.times()[:4]) - used]
 
 
-def cold_step(layers: int, captured: bool) -> list[float]:
+def cold_step(layers: int, options: dict[str, bool] | None) -> list[float]:
     with tempfile.TemporaryDirectory() as cache:
         env = {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        return list(in_new_process(first_training_step, layers, captured, env=env))
+        return list(in_new_process(first_training_step, layers, options, env=env))
 
 
 def cold_compile() -> Iterator[Row]:
+    return _cold("under capture", {}, ((2, 3), (20, 2)), 1.1)
+
+
+def with_passes() -> Iterator[Row]:
+    return _cold("with --passes", {"passes": True}, ((2, 3),), 1.15)
+
+
+def _cold(
+    how: str, options: dict[str, bool], sizes: Sequence[tuple[int, int]], limit: float
+) -> Iterator[Row]:
     versions = f"torch {version('torch')}, transformers {version('transformers')}"
     # One compile varies by more than capture adds, so the sides take turns and each keeps its least time.
-    for layers, rounds in ((2, 3), (20, 2)):
-        turns = [(cold_step(layers, False), cold_step(layers, True)) for _ in range(rounds)]
+    for layers, rounds in sizes:
+        turns = [(cold_step(layers, None), cold_step(layers, options)) for _ in range(rounds)]
         (plain, plain_used), (watched, watched_used) = map(min, zip(*turns, strict=True))
         yield Row(
-            f"Cold Inductor compile of GPT-2 at {layers} layers under capture, against without",
+            f"Cold Inductor compile of GPT-2 at {layers} layers {how}, against no capture",
             watched / plain,
             f"{watched:.1f} s and {plain:.1f} s; processor time {watched_used / plain_used:.2f}x; {versions}",
-            at_most=1.1,
+            at_most=limit,
         )
 
 

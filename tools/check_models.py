@@ -1,6 +1,6 @@
 """Holds capture and the decompiler against real models. docs/models.md gives the method.
 
-python tools/check_models.py [MODEL...] [--backend inductor] [--results FILE] [--keep FOLDER]
+python tools/check_models.py [MODEL...] [--backend inductor] [--numerics] [--results FILE] [--keep FOLDER]
 """
 
 from __future__ import annotations
@@ -25,6 +25,9 @@ def main(argv: list[str] | None = None) -> int:
         "models", nargs="*", help="classes of transformers, ResNet-18, or timm/NAME; by default, models.txt"
     )
     parser.add_argument("--backend", choices=BACKENDS, help="by default, both")
+    parser.add_argument(
+        "--numerics", action="store_true", help="look for false alarms of the numerics checks"
+    )
     parser.add_argument("--results", type=Path, help="add outcomes to this file, and skip what it has passed")
     parser.add_argument("--keep", type=Path, help="keep the dumps in this folder")
     arguments = parser.parse_args(argv)
@@ -49,7 +52,8 @@ def main(argv: list[str] | None = None) -> int:
             outcome = earlier.get((name, backend))
             if not outcome or outcome.status != "passed":
                 with contextlib.redirect_stderr(io.StringIO()):  # Capture's closing message.
-                    outcome = trial.check(name, backend, arguments.keep)
+                    check = trial.check_numerics if arguments.numerics else trial.check
+                    outcome = check(name, backend, arguments.keep)
                 if arguments.results:
                     with arguments.results.open("a", encoding="utf-8") as file:
                         print(json.dumps(dataclasses.asdict(outcome)), file=file)
@@ -58,7 +62,7 @@ def main(argv: list[str] | None = None) -> int:
             counts = f"{outcome.proven} of {outcome.frames} frames proven, "
             counts += f"{outcome.graphs} graphs, {outcome.kernels} kernels"
             print(f"{name} on {backend}: {outcome.status} ({counts}, {outcome.seconds} s)")
-            remarks = outcome.problems[:5] + outcome.unproven[:5]
+            remarks = outcome.problems[:5] + outcome.unproven[:5] + outcome.remarks[:5]
             print("".join(f"    {remark}\n" for remark in remarks), end="", flush=True)
 
     print(f"{proven} of {frames} frames are proven ({proven / max(frames, 1):.1%})")

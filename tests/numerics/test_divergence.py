@@ -69,7 +69,10 @@ def test_a_wrong_lowering(capture, source_of, reproduce):
         run_block()
     (finding,) = run.recording.findings
     assert (finding.kind, finding.stage, finding.direction) == ("divergence", "inductor", "forward")
-    assert finding.operators == ["aten.tanh.default"]
+    assert (finding.operators, finding.transform) == (
+        ["aten.tanh.default"],
+        "the lowering of aten.tanh.default",
+    )
     assert [source_of(finding), len(finding.locations)] == ["squashed = torch.tanh(hidden)", 1]
     (graph,) = run.recording.graphs  # The compilations that narrowed it are not in the dump.
     holding = [
@@ -89,10 +92,11 @@ def test_a_lowering_that_makes_nan_in_backward(capture, source_of):
 
 
 def test_a_fault_that_takes_two_operators(capture, reproduce):
-    def drop_sine_of_exp(graph):
-        for node in graph.find_nodes(op="call_function", target=aten.sin.default):
-            if node.args[0].target is aten.exp.default:
-                node.replace_all_uses_with(node.args[0])
+    def dropping_sine_of_exp(known):
+        from torch._inductor.virtualized import V
+
+        sine = known[aten.sin.default]
+        return lambda x: x if V.graph.current_node.args[0].target is aten.exp.default else sine(x)
 
     def chain(x):
         a = x.cos() + 1
@@ -100,8 +104,8 @@ def test_a_fault_that_takes_two_operators(capture, reproduce):
         c = b.sin()
         return c * 3
 
-    with capture(numerics=True) as run:
-        torch.compile(chain, options={"post_grad_custom_post_pass": drop_sine_of_exp})(torch.randn(8))
+    with capture(numerics=True) as run, lowering(aten.sin.default, dropping_sine_of_exp):
+        torch.compile(chain)(torch.randn(8))
     (finding,) = run.recording.findings
     assert (finding.stage, finding.operators) == ("inductor", ["aten.exp.default", "aten.sin.default"])
     assert [run.dump.source_line(place) for place in finding.locations] == ["b = a.exp()", "c = b.sin()"]

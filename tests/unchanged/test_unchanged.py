@@ -23,7 +23,10 @@ from unchanged.programs import PROGRAMS
 CAPTURES = {
     "capture": ({}, True),
     "numerics": ({"numerics": True}, True),
-    "unlogged": ({"numerics": True, "clean_wild_fx_code": False, "log_bytecode": True}, False),
+    "unlogged": (
+        {"numerics": True, "clean_wild_fx_code": False, "log_bytecode": True, "passes": True},
+        False,
+    ),
 }
 
 

@@ -33,6 +33,7 @@ class Outcome:
     frames: int = 0
     proven: int = 0
     unproven: list[str] = field(default_factory=list)  # For each other frame, its file and the reason.
+    remarks: list[str] = field(default_factory=list)  # Lesser findings, and what was not compared.
     graphs: int = 0
     kernels: int = 0
     seconds: float = 0.0  # Of this process's CPU, without the C++ compiler's.
@@ -50,6 +51,35 @@ def check(name: str, backend: str, keep: Path | None = None) -> Outcome:
         with tempfile.TemporaryDirectory() as scratch:
             folder = keep / f"{name}.{backend}" if keep else Path(scratch)
             outcome.problems = list(_problems(outcome, model, inputs, expected, folder))
+    except Exception as error:
+        outcome.problems.append(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+    if outcome.problems:
+        outcome.status = blame
+    outcome.seconds = round(time.process_time() - started, 1)
+    return outcome
+
+
+def check_numerics(name: str, backend: str, keep: Path | None = None) -> Outcome:
+    """A healthy model has no finding but lesser ones, and gives the same results once the checks are gone."""
+    outcome, started = Outcome(name, backend), time.process_time()
+    blame = "cannot be built"
+    try:
+        model, inputs = zoo.build(name)
+        for autocast in (False, True):
+            precision, blame = "bfloat16" if autocast else "float32", "cannot be built"
+            _step(copy.deepcopy(model), inputs, training=True, autocast=autocast)
+            blame, job = "failed", _compiled_job(model, inputs, backend, autocast=autocast)
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = keep / f"{name}.{backend}.{precision}" if keep else Path(scratch)
+                with dynascope.prepare_debug(folder, numerics=True):
+                    checked = job()
+                recording = load(folder, details=False).recording
+            outcome.graphs += len(recording.graphs)
+            outcome.problems += differences(f"in {precision}", checked, job())
+            outcome.problems += [f"in {precision}, {finding.message}" for finding in recording.findings]
+            outcome.problems += [f"failed at {fault.task}: {fault.message}" for fault in recording.faults]
+            outcome.remarks += [f"lesser: {finding.message}" for finding in recording.lesser_findings]
+            outcome.remarks += dict.fromkeys(note for each in recording.checks for note in each.notes)
     except Exception as error:
         outcome.problems.append(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
     if outcome.problems:
@@ -97,7 +127,9 @@ def _problems(
     yield from differences("with text in place", results, expected)
 
 
-def _compiled_job(model: Any, inputs: Results, backend: str) -> Callable[[], Results]:
+def _compiled_job(
+    model: Any, inputs: Results, backend: str, *, autocast: bool = False
+) -> Callable[[], Results]:
     """Training and inference on a copy of the model, with nothing compiled yet. Each call starts alike."""
     torch.compiler.reset()
     own = copy.deepcopy(model)
@@ -106,15 +138,16 @@ def _compiled_job(model: Any, inputs: Results, backend: str) -> Callable[[], Res
     def job() -> Results:
         own.load_state_dict(model.state_dict())
         own.zero_grad()
-        return _step(compiled, inputs, training=True) | _step(compiled, inputs, training=False)
+        training = _step(compiled, inputs, training=True, autocast=autocast)
+        return training | _step(compiled, inputs, training=False, autocast=autocast)
 
     return job
 
 
-def _step(model: Any, inputs: Results, *, training: bool) -> Results:
+def _step(model: Any, inputs: Results, *, training: bool, autocast: bool = False) -> Results:
     for seed in (torch.manual_seed, random.seed, numpy.random.seed):
         seed(0)
-    with torch.set_grad_enabled(training):
+    with torch.set_grad_enabled(training), torch.autocast("cpu", enabled=autocast):
         output = model.train(training)(**inputs)
     tensors = [leaf for leaf in tree_leaves(output) if isinstance(leaf, torch.Tensor)]
     results = {f"output {index}": tensor for index, tensor in enumerate(tensors)}
@@ -130,7 +163,9 @@ def _step(model: Any, inputs: Results, *, training: bool) -> Results:
 
 def differences(when: str, results: Results, expected: Results) -> Iterator[str]:
     def bits(tensor: torch.Tensor | None) -> object:
-        return None if tensor is None else (tensor.dtype, tensor.shape, tensor.numpy().tobytes())
+        if tensor is None:
+            return None
+        return tensor.dtype, tensor.shape, tensor.flatten().contiguous().view(torch.uint8).numpy().tobytes()
 
     if names := [name for name in expected | results if bits(results.get(name)) != bits(expected.get(name))]:
         yield f"{when}, {len(names)} results differ, first {names[0]}"

@@ -12,7 +12,7 @@ from dynascope.analysis.messages import gist
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place
 from dynascope.parsers.breaks import parse_break
-from dynascope.recording.model import CompilerError, GraphBreak, RaisedException
+from dynascope.recording.model import CompilerError, Graph, GraphBreak, RaisedException
 from dynascope.text.terminal import listed
 
 _CHANGED_IN_PLACE = r"()needed for gradient computation has been modified by an inplace operation"
@@ -96,11 +96,24 @@ def describe_error(part: Part, record: CompilerError, ranks: list[str]) -> Error
         error.facts.append(
             Fact("note", "cause not known: the error arose in torch's compiler, after or while tracing")
         )
+    if record.reproducer:
+        error.facts.append(Fact("reproduce", "/".join([*ranks[:1], record.reproducer])))
+    elif not (record.plugin or match) and crashed_graph(part, record):
+        error.facts.append(Fact("next", "dynascope minify cuts the graph down to the operators that crash"))
     if not record.stack and place and "cause not known" not in record.message:
         error.facts.append(
             Fact("note", "torch does not say which line led to it, so this is only the function or its call")
         )
     return error
+
+
+def crashed_graph(part: Part, record: CompilerError) -> Graph | None:
+    """The graph that had been traced whole when the backend failed on it."""
+    compilation = part.compilations.get(record.compilation)
+    if not compilation or not compilation.graphs or record.exporting or _as_break(part, record):
+        return None
+    graph = part.graphs.get(compilation.graphs[-1])
+    return graph if graph and graph.first_call else None
 
 
 def raised_as(found: GraphBreak, error: CompilerError) -> bool:

@@ -18,6 +18,7 @@ COMMANDS = {
     "try": "run a program again with each fix that is only a setting, and say which help",
     "import": "turn TORCH_TRACE logs into a dump, with its page",
     "bench": "time a dump's graphs, eager against compiled; needs torch, and runs code from the dump",
+    "minify": "cut a graph that crashed the compiler down to a reproducer; runs code from the dump",
     "diff": "say what changed between two dumps",
     "report": "build a dump's index.html again, with all its ranks",
 }

@@ -11,12 +11,12 @@ from importlib.util import find_spec
 from dynascope.analysis.diagnosis import problems
 from dynascope.analysis.parts import Part, as_parts
 from dynascope.analysis.places import place_line
+from dynascope.cli._amending import save, unwritable
 from dynascope.cli._answers import add_output_flags, print_json, trouble, warn
 from dynascope.cli._numbers import positive
-from dynascope.explorer.report import write_report
 from dynascope.numerics.text import short_time, spread
 from dynascope.recording import DumpError, Writer, load_all
-from dynascope.recording.model import FORMAT_VERSION, Benchmark
+from dynascope.recording.model import Benchmark
 from dynascope.text.terminal import BLANK, Line, clip, counted, heading, show
 from dynascope.torch_internals.presence import needs_torch
 
@@ -110,19 +110,12 @@ def _cautions(part: Part, count: int) -> list[str]:
 
 
 def _save(part: Part, results: list[Benchmark], args: argparse.Namespace) -> list[Line]:
-    from dynascope.recording.folder import in_use
-
-    recording, root = part.recording, part.dump.root
+    recording = part.recording
     try:
-        if part.dump.problems or recording.format_version > FORMAT_VERSION:
-            reason = "writing its manifest again would lose what could not be read"
-        elif not recording.complete and in_use(root):
-            reason = "a running job is still writing it"
-        else:
+        if not (reason := unwritable(part)):
             timed = {result.graph for result in results}
             recording.benchmarks = [old for old in recording.benchmarks if old.graph not in timed] + results
-            Writer(root, recording).save()
-            return [[f"The results are in {write_report(args.folder)}"]]
+            return [[f"The results are in {save(Writer(part.dump.root, recording), args.folder)}"]]
     except (OSError, DumpError) as error:
         reason = str(error)
     warn(args, [f"the results were not added to the dump: {reason}"])

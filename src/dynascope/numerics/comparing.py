@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from torch._dynamo.exc import TorchDynamoException
 
 from dynascope.builder import events
 from dynascope.capture.guards.recompiles import on_request
+from dynascope.capture.listeners import unrecorded
 from dynascope.capture.session import Session
 from dynascope.numerics import Incomparable, fresh
+from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.observer import Numerics
 from dynascope.numerics.reach import MOST_VALUES
 from dynascope.numerics.reference import Reference
 from dynascope.numerics.rewriting import rewriting_findings
-from dynascope.numerics.stale import stale_finding
+from dynascope.numerics.stale import stale_cache_finding, stale_finding
 from dynascope.numerics.whole_call import Outcome, WholeCall
 from dynascope.recording.model import CallBenchmark, Finding, NumericsCheck
 
@@ -34,7 +36,7 @@ class Comparing:
     ) -> tuple[list[Finding], list[Finding], list[NumericsCheck], CallBenchmark]:
         observer = next(each for each in session.observers if isinstance(each, Numerics))
         reference, call, marks = self._reference, self._reference.call, observer.so_far()
-        with observer.host.paused() if observer.host else nullcontext(), fresh.without_compiling():
+        with observer.host.paused() if observer.host else nullcontext(), fresh.without_compiling() as missed:
             used = call.outcome(self._given, may_compile=False)
         entries = fresh.latest_entries()
         with (
@@ -63,8 +65,20 @@ class Comparing:
                 with host.paused():
                     timings = call.time(compiled, self._name)
                 session.emit(events.CallTimed(timings))
+        if missed and not observer.since(marks)[0] and (cached := self._from_disk(new)):
+            observer.report(cached, self._whole, 1)
         session.save()
         return *observer.since(marks), timings
+
+    def _from_disk(self, new: Outcome) -> Discovery | None:
+        """With no entry that fits, the program would compile, and not past torch's caches as a check does."""
+        with (
+            unrecorded(),
+            fresh.compiled_afresh(self._function, self._context) as compiled,
+            suppress(Incomparable),
+        ):
+            return stale_cache_finding(self._reference, self._reference.call.outcome(compiled), new)
+        return None
 
     def _raise_if_hopeless(self, new: Outcome) -> None:
         """What cannot be compiled fails as it would in the program, or as eager does."""

@@ -112,7 +112,10 @@ class Examination:
             found = placed or self._unplaced(stage, mismatch, actual)
             if not found.transform and (cause := self._other_sharing(actual, mismatch)):
                 found = replace(cause, stage=stage, reproducer=found.reproducer)
-        found.details.insert(0, f"In the whole graph, {mismatch.description}.")
+        if found.message.endswith("changes the result"):
+            found.message += f": {mismatch.description}"
+        elif mismatch.description not in found.message:
+            found.details.insert(0, f"In the whole graph, {mismatch.description}.")
         kind = worst_kind(actual.get(mismatch.label))
         if kind and kind != worst_kind(baseline.eager.get(mismatch.label)):
             found.kind = kind

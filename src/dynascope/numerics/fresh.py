@@ -73,11 +73,16 @@ def compiled_afresh(function: Any, context: Any) -> Iterator[Callable[..., Any]]
 
 
 @contextmanager
-def without_compiling() -> Iterator[None]:
-    """On this thread, a frame takes its cache entry if one fits, and otherwise runs eagerly."""
-    thread = threading.get_ident()
+def without_compiling() -> Iterator[list[str]]:
+    """On this thread, a frame takes its cache entry if one fits, and otherwise runs eagerly.
+
+    Gives the names of the frames that would have been compiled again.
+    """
+    thread, missed = threading.get_ident(), []
 
     def decline(call: patching.Call) -> None:
+        if eval_frame._debug_get_cache_entry_list(code := call["frame"].f_code):
+            missed.append(code.co_name)
         call.answer(ConvertFrameReturn(apply_to_code=False))
 
     def excuse(call: patching.Call) -> Iterator[None]:
@@ -92,7 +97,7 @@ def without_compiling() -> Iterator[None]:
         patching.patch(hooks.HANDLE_FRAME, decline, applies),
         patching.patch(hooks.FULLGRAPH_COUNT, excuse, applies),
     ):
-        yield
+        yield missed
 
 
 def latest_entries() -> dict[types.CodeType, Any]:

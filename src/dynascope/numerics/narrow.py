@@ -53,7 +53,7 @@ class _Trial:
         # Spare results, such as batch norm's saved statistics, differ in shape between implementations.
         eager = self.baseline.eager
         return self.baseline.mismatches(
-            {k: v for k, v in results.items() if k not in eager or _alike(v, eager[k])}
+            {k: v for k, v in results.items() if k == "output 0" or k not in eager or _alike(v, eager[k])}
         )
 
 

@@ -103,12 +103,14 @@ class WrongPass:
     @property
     def title(self) -> str:
         by = self.step.by
-        return pass_title(by.name if by else "", self.phase.kind, by.slot if by else "", self.step.follows)
+        title = pass_title(by.name if by else "", self.phase.kind, by.slot if by else "", self.step.follows)
+        patterns = list(self.step.patterns)
+        return f"the pattern {patterns[0]} of {title}" if len(patterns) == 1 else title
 
     def describe(self, call: Call, lenses: Callable[[Code], Sequence[Lens]]) -> Discovery:
         by, title = self.step.by, self.title
         stage = "inductor" if self.phase.kind == "post_grad" else "aot"
-        found = Discovery("divergence", stage, f"{title} changes the result: {self.mismatch.description}")
+        found = Discovery("divergence", stage, f"{title} changes the result")
         found.transform = by.name if by else title
         pairs = list(side_by_side(self.step.before[""].rows, self.step.after[""].rows))
         changes = {p.old.name: p for p in pairs if p.old and p.change in ("rewritten", "removed", "rewired")}
@@ -118,7 +120,7 @@ class WrongPass:
             assert pair.old
             outcome = f"turned it into {pair.new.call}" if pair.new else "removed it"
             found.details.append(f"The graph had {pair.old.call}, and the pass {outcome}.")
-        if self.step.patterns:
+        if len(self.step.patterns) > 1:
             found.details.append(f"The patterns that it matched: {listed(list(self.step.patterns), 4)}.")
         if by and by.code:
             found.definition = by.code

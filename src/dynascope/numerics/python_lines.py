@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import inspect
 import os
 import sys
 import traceback
@@ -54,6 +55,11 @@ class OperatorSites:
 
     def __init__(self) -> None:
         self.functions: dict[Any, Site] = {}
+        self._forwards: dict[Any, Any] = {}
+        kinds = torch.autograd.Function.__subclasses__()
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+            self._forwards.setdefault(getattr(inspect.unwrap(kind.forward), "__code__", None), kind)
         self._numbers: list[int] = []
         self._sites: list[Site] = []
 
@@ -63,8 +69,7 @@ class OperatorSites:
             return replace(self._sites[index], direction="backward", part_of=name)
         frames = _within_the_call(sys._getframe())
         for depth, (frame, _) in enumerate(frames):
-            kind = frame.f_locals.get("cls") if frame.f_code.co_name == "apply" else None
-            if isinstance(kind, type) and issubclass(kind, torch.autograd.Function):
+            if kind := self._forwards.get(frame.f_code):
                 self.functions.setdefault(kind, _site(frames[:depth]))
         # By now autograd has numbered the operator's node.
         self._numbers.append(dispatch.next_sequence_number())

@@ -141,8 +141,9 @@ def _is_followed(kind: type, name: str) -> bool:
 
 
 def _is_users(module: Any) -> bool:
+    """A script that was run by `exec` or `runpy` has no module."""
     file = vars(module).get("__file__") if module else None
-    return not is_library(file) if file else getattr(module, "__name__", "") == "__main__"
+    return not is_library(file) if file else getattr(module, "__name__", "__main__") == "__main__"
 
 
 def _attributes(path: str, owner: Any, names: list[str]) -> Holder:

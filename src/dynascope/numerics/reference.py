@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from dynascope.numerics import Incomparable, facts, traits
 from dynascope.numerics.call import Results
@@ -74,10 +75,15 @@ class Reference:
             mismatches = [mismatch for mismatch in mismatches if not mismatch.label.startswith(GRADIENT)]
         if mismatches and got.random_end != self.outcome.random_end:
             raise Incomparable("the compiled function draws other random numbers than eager does")
-        if mismatches:
-            shaky = {mismatch.label for mismatch in self.baseline.mismatches(self._again.results)}
-            mismatches = [mismatch for mismatch in mismatches if mismatch.label not in shaky]
-            if not mismatches:
-                raise Incomparable("the function gives other results each time, even without compiling")
-            yield Departure("divergence", mismatches[0].description, mismatch=mismatches[0])
+        doubtful = set(self.baseline.doubtful(self.results(got)))
+        shaky = doubtful and doubtful & self._shaky
+        for mismatch in [mismatch for mismatch in mismatches if mismatch.label not in shaky][:1]:
+            yield Departure("divergence", mismatch.description, mismatch=mismatch)
         yield from (Departure(each.kind, each.description, trait=each) for each in odd[:1])
+        if shaky:
+            raise Incomparable("the function gives other results each time, even without compiling")
+
+    @cached_property
+    def _shaky(self) -> set[str]:
+        first, second = (self.baseline.defined(each.results) for each in (self.outcome, self._again))
+        return set(Baseline(lambda *_: first, self.call.unchanged).doubtful(second))

@@ -14,19 +14,22 @@ from typing import Any
 
 import torch
 
+from dynascope.numerics import facts
 from dynascope.numerics.call import Results
-from dynascope.numerics.code import Node, Site, node_name
+from dynascope.numerics.code import Node, Site, node_name, site_of
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.judge import Baseline
-from dynascope.numerics.python_lines import defined_at
+from dynascope.numerics.python_lines import OperatorSites, defined_at
 from dynascope.numerics.reach import Holder, Items, Scene
 from dynascope.numerics.reference import ROUNDED, Departure, Reference
-from dynascope.numerics.whole_call import Outcome
+from dynascope.numerics.trace import Trace
+from dynascope.numerics.whole_call import Outcome, WholeCall
 from dynascope.text.terminal import clip
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens
 
 _MOST_EXPERIMENTS = 48
+_CONSTANTS = (bool, int, float, str)
 _HOOKS = re.compile(r"(.*)\._(?:global_)?((?:forward|backward)(?:_pre)?)_hooks")
 
 
@@ -50,6 +53,7 @@ def stale_finding(
     found = Discovery("stale", "guards", message)
     parted = [pair for old, new in graphs for pair in _parted(old, new)]
     suspects = [
+        *_overlap(reference.call),
         *_hooks(reference.call.state.scene),
         *_attributes(reference.call.state.scene, parted),
         *_settings(),
@@ -65,10 +69,26 @@ def stale_finding(
         old, new = (_call_text(nodes[0]) if nodes else "nothing" for nodes in parted[0])
         found.details.append(f"The entry computes {old} here, where a fresh compilation has {new}.")
     nodes = [(new or old)[0] for old, new in parted[:1]]
-    sites = [cause.site] if cause and cause.site else [Site(node.stack_trace or "") for node in nodes]
+    sites = (
+        [cause.site]
+        if cause and cause.site and cause.site.stack_trace
+        else [Site(node.stack_trace or "") for node in nodes]
+    )
     found.sites = [site for site in sites if site.stack_trace] or [defined_at(reference.call.function)]
     found.details.append("A fresh compilation, as after torch.compiler.reset(), does not have this fault.")
     return found
+
+
+def stale_cache_finding(reference: Reference, cached: Outcome, fresh: Outcome) -> Discovery | None:
+    """`cached` is from a new compilation that may take its graphs from torch's caches on disk."""
+    departure = _departure(reference, cached, fresh)
+    if departure is None:
+        return None
+    message = f"torch's cache on disk holds stale code for this call: {departure.description}"
+    detail = "Compiling past the cache does not have this fault, so the cache's key misses something."
+    return Discovery(
+        "stale", "guards", message, sites=[defined_at(reference.call.function)], details=[detail]
+    )
 
 
 def _departure(reference: Reference, used: Outcome, fresh: Outcome) -> Departure | None:
@@ -100,10 +120,13 @@ def _explains(reference: Reference, suspect: _Suspect, used: Outcome, departure:
 
     with suspect.undone():
         altered = call.eager_outcome([call.state])
-    if any(reference.python_departures(used, altered, ROUNDED)):
+    if not isinstance(used.error, type(altered.error)):
         return False
+    if departure.trait:
+        return altered.traits == used.traits
     if departure.mismatch is None:
-        return departure.trait is None or altered.traits == used.traits
+        # The undoing itself shows in the state, so only the value that was wrong counts.
+        return departure.path not in facts.differing(used.facts, altered.facts, ROUNDED)
     label = departure.mismatch.label
     got, before, after = (
         (call.unchanged() | each.results).get(label) for each in (used, reference.outcome, altered)
@@ -166,8 +189,8 @@ def _attributes(scene: Scene, parted: Sequence[tuple[list[Node], list[Node]]]) -
         (old, new)
         for olds, news in parted
         for a, b in zip(olds, news, strict=False)
-        for old, new in zip(_constants(a), _constants(b), strict=False)
-        if old != new
+        for old, new in zip(_arguments(a), _arguments(b), strict=False)
+        if type(old) in _CONSTANTS and old != new
     ]
     members = [
         (h, items, at, *item) for h, items in scene.holders if h.write for at, item in enumerate(items)
@@ -183,7 +206,7 @@ def _attributes(scene: Scene, parted: Sequence[tuple[list[Node], list[Node]]]) -
         if type(value) is bool and key != "training" and not str(key).startswith("_"):
             flags.append(setting(not value))
         elif type(value) in (int, float, str):
-            yield from map(setting, dict.fromkeys(old for old, new in swaps if new == value))
+            yield from map(setting, dict.fromkeys(old for old, new in swaps if _may_be(value, old, new)))
         elif callable(value) and not holder.is_container and _overrides(scene.values.get(holder.path), key):
             text = f"{holder.spell(at, key)} was set on the object, over its class's method"
             yield _suspect(text, [(holder, [*items[:at], *items[at + 1 :]])], defined_at(value))
@@ -196,10 +219,30 @@ def _attributes(scene: Scene, parted: Sequence[tuple[list[Node], list[Node]]]) -
     yield from flags[: _MOST_EXPERIMENTS // 2]
 
 
+def _may_be(value: Any, old: Any, new: Any) -> bool:
+    """A number that has changed may be an input of the fresh graph, and no longer a constant."""
+    return bool(type(value) is type(old) and value != old if isinstance(new, torch.fx.Node) else value == new)
+
+
 def _overrides(owner: Any, name: Any) -> bool:
     return not isinstance(owner, type) and isinstance(
         getattr(type(owner), str(name), None), types.FunctionType
     )
+
+
+def _overlap(call: WholeCall) -> Iterator[_Suspect]:
+    @contextmanager
+    def apart() -> Iterator[None]:
+        call.arguments.are_apart = True
+        try:
+            yield
+        finally:
+            call.arguments.are_apart = False
+
+    if call.arguments.share_memory:
+        call.eager([trace := Trace(OperatorSites())])
+        writes = (site_of(node) for node in trace.graph.nodes if dispatch.is_mutating(node.target))
+        yield _Suspect("the arguments now share memory", apart, next(writes, None))
 
 
 def _settings() -> Iterator[_Suspect]:
@@ -244,10 +287,12 @@ def _settings() -> Iterator[_Suspect]:
             yield _Suspect(f"{name} is {get()}, and was {value}", functools.partial(setting, get, put, value))
 
 
+def _arguments(node: Node) -> list[Any]:
+    return dispatch.leaves((node.args, node.kwargs))
+
+
 def _constants(node: Node) -> list[Any]:
-    return [
-        leaf for leaf in dispatch.leaves((node.args, node.kwargs)) if type(leaf) in (bool, int, float, str)
-    ]
+    return [leaf for leaf in _arguments(node) if type(leaf) in _CONSTANTS]
 
 
 def _call_text(node: Node) -> str:

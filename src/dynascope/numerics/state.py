@@ -28,11 +28,17 @@ class Arguments:
         leaves = dispatch.leaves(self._tree)
         self._tensors = list({id(t): t for t in dispatch.tensors(leaves) if dispatch.is_plain(t)}.values())
         self._tensors = [t for t in self._tensors if not isinstance(t, torch.nn.Parameter)]
+        self.are_apart = False  # Whether the copies are to share no memory.
         self._kept = {id(leaf): leaf for leaf in leaves if not _holds_tensors(leaf)}
+
+    @property
+    def share_memory(self) -> bool:
+        return len(set(map(dispatch.storage_id, self._tensors))) < len(self._tensors)
 
     def fresh(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         copies = dict(self._kept)
-        for tensor, made in zip(self._tensors, copy_all(self._tensors), strict=True):
+        groups = [[tensor] for tensor in self._tensors] if self.are_apart else [self._tensors]
+        for tensor, made in zip(self._tensors, (t for group in groups for t in copy_all(group)), strict=True):
             made.requires_grad_(tensor.requires_grad)
             vars(made).update(vars(tensor))  # Such as the marks of `mark_dynamic`.
             copies[id(tensor)] = made if tensor.is_leaf else made.clone()

@@ -168,7 +168,7 @@ class Watch:
     def _keep(self, visit: _Visit, args: Sequence[Any]) -> Call:
         if self._refusal:
             raise Incomparable(self._refusal)
-        tensors = {index: arg for index, arg in enumerate(args) if not isinstance(arg, _NUMBERS)}
+        tensors = {index: arg for index, arg in enumerate(args) if not _is_constant(arg)}
         for index, arg in tensors.items():
             require_memory(arg, self._names[index])
             if not isinstance(arg, torch.Tensor) or not dispatch.is_plain(dispatch.local(arg)):
@@ -326,6 +326,12 @@ class Watch:
             visit.call, visit.over = None, True  # The hooks live as long as the job keeps its loss.
         elif visit.call:
             visit.call.tangents = {}
+
+
+def _is_constant(value: Any) -> bool:
+    return isinstance(value, _NUMBERS) or type(value).__module__.endswith(
+        (".device_mesh", ".placement_types")
+    )
 
 
 def _symptoms(results: Sequence[Any]) -> Symptoms:

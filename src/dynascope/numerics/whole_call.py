@@ -46,7 +46,7 @@ class Outcome:
 class WholeCall:
     def __init__(self, eager: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function = eager
-        self._arguments = Arguments(args, kwargs)
+        self.arguments = Arguments(args, kwargs)
         hooks = {
             f"nn.Module.{k}": v for k, v in vars(torch.nn.modules.module).items() if k.startswith("_global_")
         }
@@ -79,7 +79,7 @@ class WholeCall:
         may_compile: bool = True,
     ) -> Outcome:
         try:
-            args, kwargs = self._arguments.fresh()
+            args, kwargs = self.arguments.fresh()
             start, outcome, result = Scene(self._roots(args, kwargs)), Outcome(), None
             versions = {path: dispatch.version(tensor) for path, tensor in start.tensors().items()}
             first = dispatch.next_sequence_number()
@@ -185,7 +185,7 @@ class WholeCall:
 
         def measure(function: Callable[..., Any], stance: str) -> float:
             self.state.restore()
-            args, kwargs = self._arguments.fresh()
+            args, kwargs = self.arguments.fresh()
             with torch.compiler.set_stance(stance):
                 start = clock()
                 function(*args, **kwargs)
@@ -193,7 +193,7 @@ class WholeCall:
 
         def guards() -> float | None:
             self.state.restore()
-            args, kwargs = self._arguments.fresh()
+            args, kwargs = self.arguments.fresh()
             return fresh.guard_seconds(lambda: compiled(*args, **kwargs))
 
         try:

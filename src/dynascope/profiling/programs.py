@@ -64,6 +64,11 @@ class Program:
         boxed = forward.__code__.co_varnames[1:2] == ("args_list",)
         return dispatch.leaves(forward(owner, args) if boxed else forward(owner, *args))
 
+    def evaluate(self, expression: ast.expr, values: Mapping[str, Any]) -> Any:
+        """A part of the graph's `forward`."""
+        code = compile(ast.Expression(expression), self.path, "eval", dont_inherit=True)
+        return eval(code, self._names, {"self": self._owner, **values})
+
     def hold(self, attributes: Iterable[Node]) -> None:
         """Make up the tensors that a graph reads from `self`, as an optimizer's does."""
         for node in attributes:

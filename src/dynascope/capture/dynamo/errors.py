@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from torch._dynamo.exc import TorchDynamoException, TorchRuntimeError
 
 from dynascope.builder import events
+from dynascope.capture import config
 from dynascope.capture.dynamo.values import failure_reader
 from dynascope.capture.session import Session
 from dynascope.recording.model import CompilerError, Location
@@ -37,5 +38,6 @@ def record_error(
     message = record.message.partition("\nfrom user code:")[0].partition("\nSet TORCH")[0]
     record.message = message.strip()[:LONGEST_TEXT]
     record.traceback = session.shorten(text)[-LONGEST_TEXT:]
+    record.config = config.for_reproducer()
     session.emit(events.CompilerFailed(record, session.shorten(partial_graph)))
     session.save()
