@@ -12,6 +12,7 @@
 #include "frames.h"
 #include "hook_call.h"
 #include "live_code.h"
+#include "profiler.h"
 #include "prove.h"
 #include "stepping/remap.h"
 #include "stepping/source_map.h"
@@ -178,4 +179,5 @@ NB_MODULE(_core, module) {
     dynascope::bind_frames(module);
     dynascope::bind_trace(module);
     dynascope::bind_hook_call(module);
+    dynascope::bind_profiler(module);
 }

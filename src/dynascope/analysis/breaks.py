@@ -39,6 +39,8 @@ class BreakGroup:
     fix: str  # The id of `remedy`.
     settings: list[str]  # Lines to paste, if they are the whole fix.
     is_error: bool  # Whether the diagnosis has it among its errors too.
+    eager_seconds: float = 0.0  # Measured by a profile.
+    share: str = ""  # The same in words.
 
 
 def group_breaks(parts: Sequence[Part]) -> list[BreakGroup]:

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from dynascope.analysis.breaks import BreakGroup, group_breaks
+from dynascope.analysis.caches import CacheAnswer, cache_answers
+from dynascope.analysis.costs import FunctionCost, eager_cost, function_costs
 from dynascope.analysis.errors import Error, describe_error, describe_exception
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.places import Place
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
+from dynascope.analysis.resources import Remark, compile_remarks, saved_lines
 from dynascope.recording import Dump
 from dynascope.recording.checks import not_compared
 from dynascope.recording.model import HARMLESS_SKIPS, Finding
@@ -18,7 +21,7 @@ from dynascope.text.terminal import counted, listed
 
 T = TypeVar("T")
 
-STAGES = ("dynamo", "aot_autograd", "backend", "inductor", "codegen", "backward")
+STAGES = ("dynamo", "aot_autograd", "backend", "inductor", "codegen", "cache", "backward")
 """The parts of compile time, in order. None includes another."""
 
 
@@ -41,6 +44,9 @@ class Skip:
     reason: str
     place: Place | None
     ranks: list[str]
+    compilation: str = ""
+    eager_seconds: float = 0.0  # Measured by a profile.
+    share: str = ""  # The same in words.
 
 
 @dataclass
@@ -79,6 +85,10 @@ class Diagnosis:
     from_log: bool = False
     lesser_findings: list[NumericFinding] = field(default_factory=list)  # Differences that torch allows.
     not_compared: str = ""  # How much the numerics checks could not hold against eager.
+    profile: list[FunctionCost] = field(default_factory=list)
+    saved: list[Remark] = field(default_factory=list)  # For backward, by line.
+    compiling: list[Remark] = field(default_factory=list)  # What made it slow.
+    caches: list[CacheAnswer] = field(default_factory=list)
 
 
 def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
@@ -87,7 +97,7 @@ def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
     breaks = group_breaks(parts)
     seconds = max(map(_stage_seconds, parts), key=lambda stages: sum(stages.values()))
     recordings = [part.recording for part in parts]
-    return Diagnosis(
+    diagnosis = Diagnosis(
         torch_version=recordings[0].torch_version,
         ranks=[part.label for part in parts if part.label],
         totals=Totals(
@@ -109,9 +119,33 @@ def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
         seconds=seconds,
         notes=[*_missing_ranks(parts), *_sentences(parts, _notes)],
         unseen=_sentences(parts, _unseen),
+        profile=function_costs(parts),
+        saved=saved_lines(parts[0]),
+        compiling=compile_remarks(parts),
+        caches=cache_answers(parts),
         problems=problems(parts),  # Last, since reading sources may add to them.
         from_log=any(recording.log for recording in recordings),
     )
+    if diagnosis.profile:
+        _rank_by_cost(diagnosis)
+    return diagnosis
+
+
+def _rank_by_cost(diagnosis: Diagnosis) -> None:
+    costs = diagnosis.profile
+    for group in diagnosis.breaks:
+        group.eager_seconds, group.share = eager_cost(costs, ("break", "skip"), group.compilations)
+    for recompile in diagnosis.recompiles:
+        recompile.eager_seconds, recompile.share = eager_cost(costs, ("fallback",), recompile.compilations)
+    for skip in diagnosis.skips:
+        skip.eager_seconds, skip.share = eager_cost(costs, ("skip", "fallback"), [skip.compilation])
+        # A frame that was called at a graph break runs as part of that break's eager code.
+        for group in diagnosis.breaks if not skip.share else ():
+            if skip.compilation in group.compilations:
+                skip.eager_seconds, skip.share = group.eager_seconds, group.share
+    diagnosis.breaks.sort(key=lambda group: (group.normal, -group.eager_seconds))
+    diagnosis.recompiles.sort(key=lambda group: (group.normal, -group.eager_seconds - group.seconds))
+    diagnosis.skips.sort(key=lambda skip: -skip.eager_seconds)
 
 
 def problems(parts: Sequence[Part]) -> list[str]:
@@ -233,7 +267,7 @@ def _skips(parts: Sequence[Part]) -> list[Skip]:
         parts, lambda p: p.recording.skips, lambda p, s: (p.places.key(s.location), s.name, s.kind)
     )
     skips = [
-        Skip(part.skipped_name(s), s.kind, s.reason, part.places.maybe(s.location), ranks)
+        Skip(part.skipped_name(s), s.kind, s.reason, part.places.maybe(s.location), ranks, s.compilation)
         for part, s, ranks in merged
     ]
     return sorted(skips, key=lambda skip: skip.kind in HARMLESS_SKIPS)

@@ -6,15 +6,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from dynascope.analysis.breaks import BreakGroup, group_breaks
+from dynascope.analysis.caches import compare_keys
 from dynascope.analysis.diff_frames import compare_eager_frames, compare_transformed_code
 from dynascope.analysis.diff_graphs import compare_generated, compare_graphs
 from dynascope.analysis.diff_guards import compare_guards
 from dynascope.analysis.diff_logs import on_common_ground
+from dynascope.analysis.diff_time import slower
 from dynascope.analysis.difference import STAGES, Difference, only_in, pair_up
 from dynascope.analysis.graphs import without_device_index
 from dynascope.analysis.parts import Part
 from dynascope.analysis.places import Place, path_parts
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
+from dynascope.analysis.resources import compare_memory
 from dynascope.recording.model import Compilation, CompilerError, Function, Graph
 from dynascope.text.terminal import counted
 
@@ -41,6 +44,8 @@ def compare(a: Part, b: Part, *, guards: bool = True) -> list[Difference]:
         found += _compare_families(old, new, guards)
     if guards and all(each.stage == "unseen" for each in found):  # Or it would mostly repeat them.
         found += compare_eager_frames(a, b)
+    if guards:
+        found += slower(a, b)
     return merge(found)
 
 
@@ -209,6 +214,10 @@ def _compare_entries(
     if not (found or is_paired):
         found.append(Difference("functions", new.label, f"{counted(len(a), 'graph')} in A, {len(b)} in B"))
     yield from found
+    if guards:
+        yield from compare_keys(new.label, old.part, x, new.part, y)
+        for p, q in zip(a, b, strict=True) if is_paired else ():
+            yield from compare_memory(new.label, old.part, p, new.part, q)
     if guards and not found:  # Or these would only repeat it.
         yield from compare_transformed_code(new.label, old.part, x, new.part, y, old.source == new.source)
         for p, q in zip(a, b, strict=True):

@@ -24,6 +24,9 @@ STAGES = (
     "fusions",
     "kernels",
     "code",
+    "caches",
+    "memory",
+    "time",
     "unseen",
 )
 """Earliest first: a difference tends to cause others in the stages after it.

@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from dynascope.analysis.breaks import BreakGroup, group_breaks
+from dynascope.analysis.costs import Cost, function_costs
+from dynascope.analysis.fusion import UnfusedAnswer, unfused
 from dynascope.analysis.graphs import describe_values, is_operator, operator_name
 from dynascope.analysis.parts import Part
 from dynascope.analysis.passes import PassAnswer, passes_at
 from dynascope.analysis.places import Place, path_parts
 from dynascope.analysis.recompiles import RecompileGroup, group_recompiles
+from dynascope.analysis.resources import memory_at
 from dynascope.recording import Location
 from dynascope.recording.model import Graph, Kernel, Node
+from dynascope.text.terminal import short_time
 
 
 class QueryError(Exception):
@@ -41,6 +45,7 @@ class KernelAnswer:
     loops: int  # A C++ kernel may run several loop nests, one after another.
     fused: list[Place]  # For a line: the other lines that share a loop nest with it.
     nodes: list[NodeAnswer]  # For a line, those that came from it.
+    unfused: list[UnfusedAnswer]
 
 
 @dataclass
@@ -52,6 +57,7 @@ class GraphAnswer:
     kernels: list[KernelAnswer]
     unseen: list[str]
     passes: list[PassAnswer]  # Those that rewrote the line's nodes, if passes were recorded.
+    memory: list[str]  # What the line's tensors take up.
 
 
 @dataclass
@@ -63,6 +69,7 @@ class LineAnswer:
     guards: list[str]  # Those that the line created.
     skipped: list[str]  # Why the function around it ran eagerly, if it did.
     nearest: list[Place]  # If it is in no graph: the closest lines that are.
+    time: list[str]  # From a profile.
 
 
 def explain_line(part: Part, file: str, line: int) -> LineAnswer:
@@ -92,6 +99,7 @@ def explain_line(part: Part, file: str, line: int) -> LineAnswer:
                     kernels=[_kernel(part, graph, kernel, here) for kernel in kernels],
                     unseen=graph.unseen,
                     passes=list(passes_at(part, graph, here)),
+                    memory=memory_at(part, graph, here),
                 )
             )
     guards = (g.code for c in part.recording.compilations for g in c.guards if here(g.location))
@@ -103,7 +111,18 @@ def explain_line(part: Part, file: str, line: int) -> LineAnswer:
         guards=list(dict.fromkeys(guards)),
         skipped=list(dict.fromkeys(_skipped(part, file, line))),
         nearest=[] if graphs else _nearest(part, file, line),
+        time=list(_time(part, here)),
     )
+
+
+def _time(part: Part, here: Callable[[Location | Place | None], bool]) -> Iterator[str]:
+    for profile, function in zip(part.recording.profiles, function_costs([part]), strict=False):
+        kernels = sum(spent.seconds for spent in profile.parts if any(map(here, spent.locations)))
+        costs = [cost for cost in function.parts if here(cost.place)]
+        for cost in costs + [Cost("kernel", "the kernels that compute it", kernels)] * bool(kernels):
+            each = short_time(cost.seconds / max(function.calls, 1))
+            share = cost.seconds / function.seconds
+            yield f"{cost.what}: {each} a call, {share:.0%} of {function.function}'s time"
 
 
 def explain_kernel(part: Part, name: str) -> list[KernelAnswer]:
@@ -197,6 +216,7 @@ def _kernel(
         loops=len(kernel.loops) or 1,
         fused=_in_order(part, filter(None, fused)),
         nodes=[_node(part, node) for node in nodes],
+        unfused=unfused(part, kernel, {node.name for node in nodes} if here and nodes else None),
     )
 
 

@@ -23,6 +23,7 @@ def line_report(answer: LineAnswer, *, everything: bool = False) -> list[Line]:
     for group in answer.recompiles:
         facts.append([f"  {counted(group.count, 'recompile')}: ", (clip(group.cause, 200), "yellow")])
     facts += [[f"  ran eagerly in {clip(reason, 200)}"] for reason in answer.skipped]
+    facts += [[f"  {clip(text, 200)}"] for text in answer.time]
     if everything:
         facts += [["  guard: ", guard] for guard in answer.guards]
     elif answer.guards:
@@ -52,6 +53,7 @@ def kernel_report(kernels: Sequence[KernelAnswer], *, everything: bool = False) 
         lines += [place_line("  ", place) for place in kernel.places[:most]]
         lines += _more(kernel.places, most, "  ", "line")
         lines += _nodes(kernel.nodes, None, most) or [["  operators: ", tally(kernel.operators, most)]]
+        lines += _unfused("  ", kernel, most)
     return [*lines[1:], *_more(kernels, most // 5, "", "call")]
 
 
@@ -61,6 +63,7 @@ def _graph(graph: GraphAnswer, asked: Place, most: int) -> list[Line]:
     # The user's own passes are what they are most likely to be asking about.
     shown = sorted(graph.passes, key=lambda found: found.place is None)[:most]
     lines += [line for found in graph.passes if found in shown for line in _pass(found, most // 4)]
+    lines += [[f"  {clip(text, 200)}"] for text in graph.memory]
     lines += _more(graph.passes, most, "  ", "rewrite")
     for direction in dict.fromkeys(kernel.direction for kernel in graph.kernels):
         kernels = [kernel for kernel in graph.kernels if kernel.direction == direction]
@@ -74,10 +77,21 @@ def _graph(graph: GraphAnswer, asked: Place, most: int) -> list[Line]:
                 lines.append(
                     [(f"      in the same kernel but not fused: {listed(beside, most // 2)}", "dim")]
                 )
+            lines += _unfused("      ", kernel, most // 2)
         lines += _more(kernels, most // 2, "  ", f"{direction} kernel")
     if not graph.kernels:
         lines.append([("  " + _why_no_kernel(graph), "dim")])
     return lines
+
+
+def _unfused(indent: str, kernel: KernelAnswer, most: int) -> list[Line]:
+    lines: list[Line] = []
+    for each in kernel.unfused[:most]:
+        where: Line = [" (", place_piece(each.place), ")"] if each.place else []
+        lines.append(
+            [f"{indent}not fused with {clip(each.neighbour, 60)}", *where, f": {clip(each.reason, 200)}"]
+        )
+    return [*lines, *_more(kernel.unfused, most, indent, "neighbour")]
 
 
 def _pass(found: PassAnswer, most: int) -> list[Line]:

@@ -54,6 +54,8 @@ class RecompileGroup:
     changes_results: bool
     compilations: list[str]
     ranks: list[str]
+    eager_seconds: float = 0.0  # Past the limit, as measured by a profile.
+    share: str = ""  # The same in words.
 
 
 class _Member(NamedTuple):

@@ -6,10 +6,11 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from dynascope.analysis import costs_text
 from dynascope.analysis.break_advice import Fact
 from dynascope.analysis.breaks import BreakGroup
 from dynascope.analysis.diagnosis import Diagnosis, NumericFinding, Skip, diagnose
@@ -19,12 +20,12 @@ from dynascope.analysis.parts import name_ranks
 from dynascope.analysis.places import Place, place_line, place_piece
 from dynascope.analysis.ranks import RankGroup
 from dynascope.analysis.recompiles import RecompileGroup
+from dynascope.analysis.screen import INDENT, Item, Section, shrink
 from dynascope.recording import DumpError, load_all
 from dynascope.recording.model import HARMLESS_SKIPS
 from dynascope.text.changes import short_guard
 from dynascope.text.terminal import (
     BLANK,
-    SOURCE_WIDTH,
     Line,
     clip,
     counted,
@@ -38,7 +39,6 @@ from dynascope.text.terminal import (
 _Advised = TypeVar("_Advised", Error, BreakGroup, RecompileGroup)
 
 SCREEN = 60
-_INDENT = " " * 6
 EFFECTS = {
     "rest_eager": "the rest of the function runs eagerly",
     "frame_eager": "the whole function runs eagerly",
@@ -51,48 +51,24 @@ STAGE_NAMES = {
     "aot_autograd": "AOTAutograd",
     "inductor": "Inductor",
     "codegen": "kernel generation and build",
+    "cache": "loading from torch's cache",
     "backward": "backward graphs",
 }
-
-
-@dataclass
-class _Item:
-    """One thing to say. A crowded screen shows only its headline, with the source beside it."""
-
-    headline: Line
-    source: str = ""
-    details: list[Line] = field(default_factory=list)
-    brief: bool = False
-
-    def lines(self) -> list[Line]:
-        if not self.source:
-            return [self.headline] if self.brief else [self.headline, *self.details]
-        if self.brief:
-            return [[*self.headline, ("  |  ", "dim"), clip(self.source, SOURCE_WIDTH // 2)]]
-        return [self.headline, [_INDENT, clip(self.source, SOURCE_WIDTH)], *self.details]
-
-
-@dataclass
-class _Section:
-    title: str
-    items: list[_Item]
-    hidden: int = 0
-
-    def lines(self) -> list[Line]:
-        more = [[(f"  ... and {self.hidden} more", "dim")]] if self.hidden else []
-        return [BLANK, heading(self.title), *(line for item in self.items for line in item.lines()), *more]
 
 
 def report(diagnosis: Diagnosis, rank_groups: Sequence[RankGroup], *, everything: bool = False) -> list[Line]:
     """At most `SCREEN` lines, unless `everything` is asked for."""
     sections = _Items(diagnosis, everything).sections(rank_groups)
     top: list[Line] = [heading(_verdict(diagnosis)), [(_scope(diagnosis, rank_groups), "dim")]]
+    if diagnosis.profile:  # A wrong result or an error matters more.
+        is_grave = diagnosis.not_compared or diagnosis.findings or diagnosis.errors or diagnosis.exceptions
+        top.insert(bool(is_grave), heading(clip(diagnosis.profile[0].headline, 200)))
     end: list[Line] = []
     if diagnosis.seconds:
         stages = (f"{STAGE_NAMES.get(s, s)} {duration(spent)}" for s, spent in diagnosis.seconds.items())
         total = f"Compile time {duration(diagnosis.totals.seconds)}"
         end += [BLANK, [(total, "bold"), ": ", listed(list(stages), 8)]]
-    if not everything and _shrink(sections, SCREEN - len(top) - len(end)):
+    if not everything and shrink(sections, SCREEN - len(top) - len(end)):
         end.append([("Shortened to fit the screen: --all shows everything.", "dim")])
     return [*top, *(line for section in sections for line in section.lines()), *end]
 
@@ -114,9 +90,10 @@ def closing_summary(folder: str | os.PathLike[str]) -> str:
     verdict = f"{_verdict(diagnosis)}; {duration(diagnosis.totals.seconds)} of compile time."
     run = Path(folder).parent if re.fullmatch(r"rank_\d+", Path(folder).name) else folder
     more = [[f"For causes and fixes: dynascope why {shlex.quote(os.fspath(run))}"]] * bool(
-        worst or diagnosis.breaks or diagnosis.recompiles
+        worst or diagnosis.breaks or diagnosis.recompiles or diagnosis.profile
     )
-    return plain([[verdict], *(item.headline for item in worst), *more])
+    timed = [[clip(each.headline, 200)] for each in diagnosis.profile[:1]]
+    return plain([*timed, [verdict], *(item.headline for item in worst), *more])
 
 
 def offenders(diagnosis: Diagnosis, what: str) -> list[Line]:
@@ -182,32 +159,6 @@ def _scope(diagnosis: Diagnosis, rank_groups: Sequence[RankGroup]) -> str:
     return scope
 
 
-def _shrink(sections: list[_Section], room: int) -> bool:
-    """Shorten, then drop, the least important items until they fit. Says whether that was needed."""
-
-    def height(section: _Section) -> int:
-        return len(section.lines())
-
-    if sum(map(height, sections)) <= room:
-        return False
-    for section in sections:
-        section.hidden = len(section.items[room:])
-        del section.items[room:]
-    while sum(map(height, sections)) >= room:
-        long = [[item for item in section.items if len(item.lines()) > 1] for section in sections]
-        lesser = max(reversed(long), key=len)
-        crowded = max(reversed(sections), key=lambda section: len(section.items))
-        # The worst item of a section keeps its details for as long as there are others to drop.
-        if len(lesser) > 1 or (lesser and len(crowded.items) == 1):
-            lesser[-1].brief = True
-        elif len(crowded.items) > 1:
-            crowded.items.pop()
-            crowded.hidden += 1
-        else:
-            break
-    return True
-
-
 class _Items:
     def __init__(self, diagnosis: Diagnosis, everything: bool) -> None:
         self._diagnosis = diagnosis
@@ -216,39 +167,43 @@ class _Items:
         self._width = 10**4 if everything else 130
         self._remedies: set[str] = set()
 
-    def sections(self, rank_groups: Sequence[RankGroup]) -> list[_Section]:
+    def sections(self, rank_groups: Sequence[RankGroup]) -> list[Section]:
         diagnosis = self._diagnosis
         exceptions, errors = ([*map(self.error, each)] for each in (diagnosis.exceptions, diagnosis.errors))
         breaks, recompiles = _unraised(diagnosis), diagnosis.recompiles
         causes = [
-            _Section("Graph breaks", [self.graph_break(group) for group in breaks if not group.normal]),
-            _Section("Recompiles", [self.recompile(group) for group in recompiles if not group.normal]),
+            Section("Graph breaks", [self.graph_break(group) for group in breaks if not group.normal]),
+            Section("Recompiles", [self.recompile(group) for group in recompiles if not group.normal]),
         ]
         normal = [
-            _Section("Graph breaks that are normal", [self.graph_break(g) for g in breaks if g.normal]),
-            _Section("Recompiles that are normal", [self.recompile(g) for g in recompiles if g.normal]),
+            Section("Graph breaks that are normal", [self.graph_break(g) for g in breaks if g.normal]),
+            Section("Recompiles that are normal", [self.recompile(g) for g in recompiles if g.normal]),
         ]
-        if any(group.hit_limit for group in diagnosis.recompiles):
+        costs = [sum(group.eager_seconds for group in groups) for groups in (breaks, recompiles)]
+        if costs[1] > costs[0] if any(costs) else any(group.hit_limit for group in recompiles):
             causes.reverse()
         sections = [
-            _Section(
+            Section(
                 f"The {'log' if diagnosis.from_log else 'dump'} is damaged",
                 [self._sentence(text) for text in diagnosis.problems],
             ),
-            _Section("Exceptions at run time", exceptions),
-            _Section("Compiler errors", errors),
-            _Section("Wrong numbers", [self._finding(finding) for finding in diagnosis.findings]),
-            _Section("Ranks differ", [self._rank_group(g, rank_groups[0]) for g in rank_groups[1:]]),
+            Section("Exceptions at run time", exceptions),
+            Section("Compiler errors", errors),
+            Section("Wrong numbers", [self._finding(finding) for finding in diagnosis.findings]),
+            Section("Ranks differ", [self._rank_group(g, rank_groups[0]) for g in rank_groups[1:]]),
+            *costs_text.time_sections(diagnosis.profile, self._everything),
             *causes,
-            _Section("Skipped frames, which run eagerly", self._skips(diagnosis.skips)),
-            _Section("Lesser differences from eager", self._lesser(diagnosis.lesser_findings)),
+            Section("Skipped frames, which run eagerly", self._skips(diagnosis.skips)),
+            Section("Lesser differences from eager", self._lesser(diagnosis.lesser_findings)),
+            *costs_text.resource_sections(diagnosis, self._everything),
             *normal,
-            _Section("Notes", [self._sentence(note) for note in diagnosis.notes]),
+            Section("Notes", [self._sentence(note) for note in diagnosis.notes]),
         ]
         return [section for section in sections if section.items]
 
-    def graph_break(self, group: BreakGroup) -> _Item:
-        facts = [f"met {group.count} times"] if group.count > 1 else []
+    def graph_break(self, group: BreakGroup) -> Item:
+        facts = [group.share] if group.share else []
+        facts += [f"met {group.count} times"] if group.count > 1 else []
         facts += [f"inside {group.inside}"] if group.inside else []
         item = self._item(group.place, group.cause, facts, group.ranks)
         if group.effect in EFFECTS:
@@ -264,8 +219,8 @@ class _Items:
         self._add(item, "see", "" if group.normal else group.link)
         return item
 
-    def recompile(self, group: RecompileGroup) -> _Item:
-        facts = [counted(group.count, "recompile"), duration(group.seconds)]
+    def recompile(self, group: RecompileGroup) -> Item:
+        facts = [counted(group.count, "recompile"), duration(group.seconds), *filter(None, [group.share])]
         item = self._item(group.place, group.cause, facts, group.ranks)
         if group.hit_limit:
             limits = clip(listed(group.limits, self._most), self._width)
@@ -283,7 +238,7 @@ class _Items:
         self._fix(item, group.remedy)
         return item
 
-    def error(self, error: Error) -> _Item:
+    def error(self, error: Error) -> Item:
         item = self._item(error.place, error.cause, error.tags, error.ranks, scale=8)
         self._evidence(item, error.facts)
         if error.inside and error.inside not in [fact.place for fact in error.facts]:
@@ -296,13 +251,13 @@ class _Items:
         self._fix(item, error.remedy)
         self._add(item, "see", error.link)
         if self._everything:
-            item.details += [[_INDENT, (line, "dim")] for line in error.traceback.splitlines()]
+            item.details += [[INDENT, (line, "dim")] for line in error.traceback.splitlines()]
         return item
 
-    def _finding(self, finding: NumericFinding) -> _Item:
+    def _finding(self, finding: NumericFinding) -> Item:
         first, others = next(iter(finding.places), None), finding.places[1:]
         item = self._item(first, finding.message or finding.kind, [], finding.ranks, scale=3)
-        item.details += [place_line(_INDENT, place) for place in others[: self._most]]
+        item.details += [place_line(INDENT, place) for place in others[: self._most]]
         self._add(item, "from", self._path(finding.path))
         self._add(item, "in", ", ".join(filter(None, (finding.graph, listed(finding.kernels, self._most)))))
         self._add(item, "inputs", listed(finding.inputs, self._most, "; "), scale=2)
@@ -312,7 +267,7 @@ class _Items:
             self._add(item, "reproduce", "/".join([*finding.ranks[:1], finding.reproducer]))
         return item
 
-    def _lesser(self, findings: list[NumericFinding]) -> list[_Item]:
+    def _lesser(self, findings: list[NumericFinding]) -> list[Item]:
         """Only the first of a kind says what it can break."""
         items, first = [], {finding.kind: finding for finding in reversed(findings)}
         for finding in findings:
@@ -323,20 +278,22 @@ class _Items:
             self._add(items[-1], "note", " ".join(finding.details), scale=4)
         return items
 
-    def _rank_group(self, group: RankGroup, majority: RankGroup) -> _Item:
+    def _rank_group(self, group: RankGroup, majority: RankGroup) -> Item:
         versus = f"{name_ranks(group.ranks)} against {name_ranks(majority.ranks)}"
         if group.difference is None:
-            return _Item([f"  {versus}: to see how, run dynascope diff on their folders"])
+            return Item([f"  {versus}: to see how, run dynascope diff on their folders"])
         first, *rest = difference_lines(group.difference, majority.ranks[0], group.ranks[0])
         rest += [
             line for each in group.also for line in difference_lines(each, majority.ranks[0], group.ranks[0])
         ]
-        return _Item([f"  {versus}, first in {group.difference.stage}:", *first], details=rest)
+        return Item([f"  {versus}, first in {group.difference.stage}:", *first], details=rest)
 
-    def _skips(self, skips: list[Skip]) -> list[_Item]:
+    def _skips(self, skips: list[Skip]) -> list[Item]:
         folded = [] if self._everything else [skip for skip in skips if skip.kind in HARMLESS_SKIPS]
         items = [
-            self._item(skip.place, f"{skip.function}: {skip.reason}", [], skip.ranks)
+            self._item(
+                skip.place, f"{skip.function}: {skip.reason}", [*filter(None, [skip.share])], skip.ranks
+            )
             for skip in skips
             if self._everything or skip.kind not in HARMLESS_SKIPS
         ]
@@ -348,32 +305,32 @@ class _Items:
             items.append(self._sentence(f"with no tensor operations to compile: {names}"))
         return items
 
-    def _sentence(self, text: str) -> _Item:
-        return _Item(["  ", one_line(text, 3 * self._width)])
+    def _sentence(self, text: str) -> Item:
+        return Item(["  ", one_line(text, 3 * self._width)])
 
     def _item(
         self, place: Place | None, what: str, facts: list[str], ranks: list[str], scale: int = 1
-    ) -> _Item:
+    ) -> Item:
         if len(ranks) < len(self._diagnosis.ranks):
             facts = [*facts, f"only {name_ranks(ranks)}"]
         headline: Line = ["  ", place_piece(place), "  ", (one_line(what, scale * self._width), "yellow")]
-        return _Item([*headline, f" ({', '.join(facts)})" if facts else ""], place.source if place else "")
+        return Item([*headline, f" ({', '.join(facts)})" if facts else ""], place.source if place else "")
 
-    def _add(self, item: _Item, label: str, text: str, scale: int = 1) -> None:
+    def _add(self, item: Item, label: str, text: str, scale: int = 1) -> None:
         if text:
-            item.details.append([_INDENT, (f"{label}: ", "dim"), one_line(text, scale * self._width)])
+            item.details.append([INDENT, (f"{label}: ", "dim"), one_line(text, scale * self._width)])
 
-    def _evidence(self, item: _Item, facts: list[Fact]) -> None:
+    def _evidence(self, item: Item, facts: list[Fact]) -> None:
         for fact in facts:
             if fact.place:
                 line = place_line("", fact.place)
                 item.details.append(
-                    [_INDENT, (f"{fact.label}: ", "dim"), *line, (f"  {clip(fact.text, self._width)}", "dim")]
+                    [INDENT, (f"{fact.label}: ", "dim"), *line, (f"  {clip(fact.text, self._width)}", "dim")]
                 )
             else:
                 self._add(item, fact.label, fact.text, scale=4)
 
-    def _fix(self, item: _Item, remedy: str) -> None:
+    def _fix(self, item: Item, remedy: str) -> None:
         if self._everything or remedy not in self._remedies:
             self._add(item, "fix", remedy, scale=8)
         self._remedies.add(remedy)

@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dynascope.builder import events, frames, full_code, fusion, graphs, kernels, outcomes, run, sizes
+from dynascope.builder import (
+    events,
+    frames,
+    full_code,
+    fusion,
+    graph_size,
+    graphs,
+    kernels,
+    outcomes,
+    run,
+    sizes,
+    slow_steps,
+)
 from dynascope.builder.draft import Draft
 from dynascope.recording import Writer
 
@@ -28,6 +40,11 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.FindingMade: run.add_finding,
     events.CallTimed: run.add_call_timings,
     events.GraphsTimed: run.set_graph_timings,
+    events.Profiled: run.set_profiles,
+    events.LoopsUnrolled: graph_size.add_loops,
+    events.MemoryCounted: graphs.add_memory,
+    events.PassTimed: slow_steps.add_pass,
+    events.KernelBuilt: slow_steps.add_build,
     events.FunctionSeen: frames.add_function,
     events.ResumeFound: frames.add_resume,
     events.CompilationBegan: frames.begin_compilation,

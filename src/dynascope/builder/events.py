@@ -28,9 +28,11 @@ from dynascope.recording.model import (
     Instruction,
     LineLink,
     Location,
+    Memory,
     Node,
     NumericsCheck,
     Pass,
+    Profile,
     RaisedException,
     Recompile,
     SkippedFrame,
@@ -334,6 +336,26 @@ class GraphPrinted(Event[tuple[Stage, Written]]):
     replaces: str = ""  # The file of the stage that this prints again.
 
 
+class Loop(NamedTuple):
+    location: Location
+    lines: range
+    iterations: int
+
+
+@dataclass
+class LoopsUnrolled(Event[None]):
+    """Comes after the captured graph."""
+
+    graph: str
+    loops: list[Loop]
+
+
+@dataclass
+class MemoryCounted(Event[None]):
+    graph: str
+    memory: Memory
+
+
 @dataclass
 class StageMissed(Event[None]):
     """Says what could not be recorded of a graph, and why."""
@@ -352,6 +374,22 @@ class PassesRan(Event[None]):
     graph: str
     count: int
     changes: list[Pass]
+
+
+@dataclass
+class PassTimed(Event[None]):
+    graph: str
+    name: str
+    seconds: float
+
+
+@dataclass
+class KernelBuilt(Event[None]):
+    """A kernel of the latest wrapper, known by its name or by the text that the compiler was given."""
+
+    seconds: float
+    name: str = ""
+    text: str = ""
 
 
 @dataclass
@@ -394,6 +432,16 @@ class KernelCall:
     reads: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
     captured: list[FusedNode] = field(default_factory=list)  # If only these nodes are known.
+    leaders: list[str] = field(default_factory=list)  # The first operation of each group.
+    writers: dict[str, int] = field(default_factory=dict)  # The group that writes each buffer.
+
+
+class Edge(NamedTuple):
+    """One loop nest or library call reads what another wrote. Each is known by its first operation."""
+
+    producer: str
+    consumer: str
+    refusal: str | None  # The scheduler's reason; empty if it gave none, and None if it never tried.
 
 
 @dataclass
@@ -403,6 +451,8 @@ class Schedule:
     types: dict[str, str] = field(default_factory=dict)  # Such as float32[8, 16], by buffer.
     outputs: list[str] = field(default_factory=list)
     collectives: list[str] | None = None  # If torch has listed them; otherwise they are read from the calls.
+    edges: list[Edge] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)  # Bytes, by buffer that has memory of its own.
 
 
 class DebugBuild(NamedTuple):
@@ -448,3 +498,10 @@ class CallTimed(Event[None]):
 @dataclass
 class GraphsTimed(Event[None]):
     benchmarks: list[Benchmark]
+
+
+@dataclass
+class Profiled(Event[None]):
+    """All that has been measured so far."""
+
+    profiles: list[Profile]

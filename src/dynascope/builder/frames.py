@@ -14,6 +14,8 @@ from dynascope.recording.model import Compilation, Function, Instruction, Locati
 from dynascope.text.names import RESUME_PREFIX, identifier
 from dynascope.text.terminal import listed
 
+_NEAR = 256  # A compilation's look-ups are among the latest.
+
 
 def add_function(draft: Draft, event: events.FunctionSeen) -> Function:
     name = draft.numbered(f"{identifier(event.name)}_{{}}")
@@ -129,7 +131,9 @@ def add_seconds(draft: Draft, event: events.MetricsLogged) -> None:
     compilation = draft.changing(draft.compilations[event.compilation])
     backends = [draft.graphs[name].backend for name in compilation.graphs]
     used_aot = event.used_aot or any(name.startswith(("aot", "inductor")) for name in backends)
-    for stage, spent in stage_seconds(event.metrics, event.is_backward, used_aot).items():
+    lookups = [each for each in draft.recording.cache_lookups[-_NEAR:] if each.compilation == compilation.id]
+    hits = {each.cache for each in lookups} - {each.cache for each in lookups if each.outcome != "hit"}
+    for stage, spent in stage_seconds(event.metrics, event.is_backward, used_aot, hits).items():
         compilation.seconds[stage] = round(compilation.seconds.get(stage, 0.0) + spent, 6)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dynascope.builder import events
+from dynascope.builder import events, graph_size
 from dynascope.builder.draft import Draft
 from dynascope.builder.headers import header
 from dynascope.recording.model import Graph, Stage
@@ -70,6 +70,10 @@ def add_passes(draft: Draft, event: events.PassesRan) -> None:
     graph.passes_run += event.count
 
 
+def add_memory(draft: Draft, event: events.MemoryCounted) -> None:
+    draft.changing(draft.graphs[event.graph]).memory.append(event.memory)
+
+
 def write_stage(draft: Draft, event: events.GraphPrinted) -> tuple[Stage, events.Written]:
     graph = draft.changing(draft.graphs[event.graph])
     label, what, breakpoints = _STAGES[event.kind]
@@ -87,6 +91,8 @@ def write_stage(draft: Draft, event: events.GraphPrinted) -> tuple[Stage, events
     if stage is None:
         graph.stages.append(stage := Stage(event.kind, event.direction, path))
     stage.nodes, stage.inner_nodes = event.nodes, event.inner_nodes
+    if event.kind == "captured" and not event.replaces:
+        graph_size.explain(graph, stage)
     shift = opening.count("\n")
     for node in stage.nodes:
         node.line += shift if node.line else 0

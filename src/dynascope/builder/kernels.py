@@ -6,12 +6,12 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from dynascope.builder import events, fusion, provenance
+from dynascope.builder import buffers, events, fusion, provenance, slow_steps
 from dynascope.builder.draft import Draft
 from dynascope.builder.headers import as_comment, header
 from dynascope.parsers.runnable import tidy
 from dynascope.parsers.wrapper import Definition, Wrapper
-from dynascope.recording.model import Graph, Kernel, Location, Stage
+from dynascope.recording.model import Graph, Kernel, Location, SlowStep, Stage
 from dynascope.text.names import identifier
 
 _COLLECTIVE = re.compile(r"torch\.ops\.(_?c10d\w*|_dtensor|symm_mem)\.")
@@ -93,6 +93,13 @@ def write_code(draft: Draft, event: events.CodeGenerated) -> tuple[events.Writte
     if schedule:
         post_grad = lowering.stage("post_grad") or Stage("post_grad", lowering.direction)
         provenance.link(graph, post_grad, kernels, schedule.calls)
+        buffers.explain_fusion(draft, graph, kernels, schedule)
+        graph.memory += filter(None, [buffers.peak(lowering.direction, kernels, schedule)])
+    draft.state(slow_steps.LatestKernels)[:] = (
+        (found.source, SlowStep("kernel", k.callee, 0, graph.name, next(iter(k.locations), None)))
+        for k in kernels
+        if (found := wrapper.definitions.get(k.callee))
+    )
     builds = _write_sources(draft, lowering, wrapper, kernels, event.debug_kernels)
     if schedule and schedule.types:
         fusion.lay_out(draft, graph, lowering.direction, lowering.number, kernels, schedule)

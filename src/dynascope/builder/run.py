@@ -129,3 +129,8 @@ def add_call_timings(draft: Draft, event: events.CallTimed) -> None:
 def set_graph_timings(draft: Draft, event: events.GraphsTimed) -> None:
     draft.recording.benchmarks = event.benchmarks
     draft.journal.reorder()
+
+
+def set_profiles(draft: Draft, event: events.Profiled) -> None:
+    draft.recording.profiles = event.profiles
+    draft.journal.reorder()

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dynascope.capture.cache_keys import EarlierKeys, read_keys
 from dynascope.capture.closing import closing_message, compiled_count
 from dynascope.capture.listeners import set_open_blocks
 from dynascope.capture.observer import Observer
 from dynascope.capture.options import Options
 from dynascope.capture.ranks import find_rank
 from dynascope.capture.session import Session
-from dynascope.recording.folder import claim
+from dynascope.recording.folder import claim, home_of
 from dynascope.text.signals import raise_if_signalled, tolerating
 
 
@@ -44,7 +45,7 @@ def is_running(session: Session) -> bool:
 def open_block(folder: Path, options: Options, observers: Sequence[type[Observer]]) -> Block:
     with _lock:
         try:
-            return reopen(_session_for(folder), options, observers)
+            return reopen(_session_for(folder, options), options, observers)
         except OSError as error:
             raise_if_signalled(error)
             cause = error.strerror or error
@@ -92,7 +93,7 @@ def _set_open(blocks: list[Block]) -> None:
     set_open_blocks([(block.session, block.thread) for block in blocks])
 
 
-def _session_for(folder: Path) -> Session:
+def _session_for(folder: Path, options: Options) -> Session:
     key = folder.resolve()
     for path, other in list(_sessions.items()):
         is_gone = other.writer.was_deleted() if path == key else not os.path.lexists(other.root)
@@ -100,7 +101,9 @@ def _session_for(folder: Path) -> Session:
             _sessions.pop(path).claim.release()
     if (session := _sessions.pop(key, None)) is None:
         rank, world_size = find_rank()
+        earlier = read_keys(folder / home_of(rank)) if options.use_cache else {}
         session = Session(claim(folder, rank, world_size), rank, world_size)
+        session.shared(EarlierKeys).update(earlier)
     _sessions[key] = session
     return session
 

@@ -56,6 +56,9 @@ class Observer:
     def on_graph(self, graph: Graph, gm: Any, example_inputs: list[Any]) -> None:
         """Dynamo is about to hand `gm` to the backend."""
 
+    def on_aot_graph(self, graph: Graph, kind: str, gm: Any) -> None:
+        """AOTAutograd has made `gm`. `kind` is the name of its record in torch's trace."""
+
     def on_graph_compiled(self, graph: Graph, gm: Any, compiled: Any) -> None:
         """The backend has returned `compiled`."""
 

@@ -13,6 +13,7 @@ class Options:
     use_cache: bool = False
     debug_kernels: bool = False
     passes: bool = False
+    profile: bool = False
     numerics: bool = False
     numerics_calls: int = 3  # How many calls of each graph are held against eager.
     include_earlier: bool = False  # Also dump earlier functions that another dump already holds.

@@ -10,7 +10,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from types import CodeType, TracebackType
 from typing import Any, TypeVar
@@ -68,6 +68,8 @@ class Session:
         self.sources = Sources(self.emit, self.attempt)
         self.locate, self.parse_stack = self.sources.locate, self.sources.parse_stack
         self.observers: list[Any] = []
+        # Encloses what dynascope itself runs in the midst of the job. A profile replaces it.
+        self.untimed: Callable[[], AbstractContextManager[object]] = nullcontext
         self._shared: dict[Any, Any] = {}
         self._functions: dict[int, tuple[weakref.ref[CodeType], Function]] = {}
         self._compilations: dict[int, tuple[Any, Compilation]] = {}

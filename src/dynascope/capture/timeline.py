@@ -1,4 +1,4 @@
-"""Records when each phase of compilation ran, and what torch's caches answered."""
+"""Records when each phase of compilation ran."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import threading
 
 from dynascope.builder import events
 from dynascope.capture.observer import Observer, TraceRecord
-from dynascope.parsers import caches
 from dynascope.parsers.chromium import Phases
 
 _SHORTEST_SECONDS = 0.005  # torch times dozens of phases in the smallest compilation.
@@ -18,18 +17,13 @@ class _PerThread(threading.local):
 
 
 class Timeline(Observer):
-    TRACE_KINDS = frozenset({"chromium_event", *caches.RECORDS})
+    TRACE_KINDS = frozenset({"chromium_event"})
 
     def start(self) -> None:
         self._thread = _PerThread()
 
     def on_trace(self, record: TraceRecord) -> None:
         session, compilation = self.session, record.compilation.id if record.compilation else ""
-        if record.kind != "chromium_event":
-            if session.options.use_cache:  # Otherwise every miss is our own doing.
-                session.emit(events.CacheAsked(caches.read_lookup(record.kind, record.payload, compilation)))
-        elif (span := self._thread.phases.read(record.payload)) and (
-            span.seconds or session.options.use_cache
-        ):
+        if (span := self._thread.phases.read(record.payload)) and (span.seconds or session.options.use_cache):
             span.compilation = compilation
             session.emit(events.PhaseTimed(span))

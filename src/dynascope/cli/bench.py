@@ -8,16 +8,16 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 
+from dynascope.analysis.costs import LAUNCH_BOUND, spread
 from dynascope.analysis.diagnosis import problems
 from dynascope.analysis.parts import Part, as_parts
 from dynascope.analysis.places import place_line
 from dynascope.cli._amending import save, unwritable
 from dynascope.cli._answers import add_output_flags, print_json, trouble, warn
 from dynascope.cli._numbers import positive
-from dynascope.numerics.text import short_time, spread
 from dynascope.recording import DumpError, Writer, load_all
 from dynascope.recording.model import Benchmark
-from dynascope.text.terminal import BLANK, Line, clip, counted, heading, show
+from dynascope.text.terminal import BLANK, Line, clip, counted, heading, short_time, show
 from dynascope.torch_internals.presence import needs_torch
 
 _MOST_KERNELS = 8
@@ -129,6 +129,8 @@ def _lines(part: Part, result: Benchmark, *, everything: bool) -> list[Line]:
     for side, timing in (("eager", result.eager), ("compiled", result.compiled)):
         if timing:
             lines.append([f"  {side:<9}{spread(timing)}, {counted(timing.repeats, 'run')}"])
+    if result.launch_bound:
+        lines.append([f"  {LAUNCH_BOUND}"])
     if result.error:
         lines.append(["  ", ("not timed", "red"), f": {result.error}"])
     shown = result.kernels if everything else result.kernels[:_MOST_KERNELS]

@@ -46,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--log", action="store_true", help="keep the compiler's debug logs in the dump")
     add("--passes", action="store_true", help="record what each of Inductor's passes changed")
+    add("--profile", action="store_true", help="measure where the time of each compiled call goes")
     add("--numerics", action="store_true", help="check each compiled graph's results against eager")
     add(
         "--numerics-calls",
@@ -64,6 +65,7 @@ def _capture_options(args: argparse.Namespace) -> Options:
         use_cache=args.use_cache,
         debug_kernels=args.debug_kernels,
         passes=args.passes,
+        profile=args.profile,
         numerics=args.numerics or args.numerics_calls is not None,
         numerics_calls=args.numerics_calls or Options.numerics_calls,
         break_at=tuple(args.break_at),

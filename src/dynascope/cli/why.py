@@ -6,6 +6,7 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from dynascope.analysis.diagnosis import Diagnosis, blind_spots, diagnose, problems
 from dynascope.analysis.lines import QueryError, explain_kernel, explain_line
@@ -36,6 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--max-breaks", type=_budget, metavar="N", help="exit 1 past N distinct graph breaks")
     parser.add_argument("--max-recompiles", type=_budget, metavar="N", help="exit 1 past N recompiles")
+    parser.add_argument(
+        "--min-compiled",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit 1 if less of a profile's time is in graphs",
+    )
     add_output_flags(parser)
     parser.epilog = "Exit status: 0, 1 past a budget, 2 for trouble. Reads the dump only, and needs no torch."
 
@@ -44,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         if args.target is None:
             return _summarise(args)
-        if args.max_breaks is not None or args.max_recompiles is not None:
+        if (args.max_breaks, args.max_recompiles, args.min_compiled) != (None, None, None):
             raise QueryError(f"a budget is for the whole dump: leave out {args.target}")
         return _answer(args)
     except (DumpError, QueryError) as error:
@@ -57,12 +64,30 @@ def _budget(text: str) -> int:
     return int(text)
 
 
+def _percent(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?%?", text) or float(text.rstrip("%")) > 100:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 100")
+    return float(text.rstrip("%"))
+
+
+def _compiled_percent(diagnosis: Diagnosis) -> float:
+    """Of the time of all functions together."""
+    shares = [(each.compiled_share, each.seconds) for each in diagnosis.profile]
+    if not shares:
+        raise QueryError("--min-compiled needs a profile: run with --profile")
+    if any(share is None for share, _ in shares):
+        raise QueryError("--min-compiled cannot tell: some code was compiled before the profile began")
+    return round(
+        100 * sum((share or 0) * seconds for share, seconds in shares) / sum(s for _, s in shares), 1
+    )
+
+
 def _summarise(args: argparse.Namespace) -> int:
     dumps = open_run(args.folder, details=False)
     rank_groups = group_ranks(as_parts(dumps))
     diagnosis = diagnose(dumps)
     totals = diagnosis.totals
-    budgets = {
+    budgets: dict[str, dict[str, Any]] = {
         what: {"limit": limit, "count": count, "exceeded": count > limit}
         for what, limit, count in (
             ("breaks", args.max_breaks, totals.breaks),
@@ -70,6 +95,13 @@ def _summarise(args: argparse.Namespace) -> int:
         )
         if limit is not None
     }
+    if args.min_compiled is not None:
+        percent = _compiled_percent(diagnosis)
+        budgets["compiled"] = {
+            "limit": args.min_compiled,
+            "count": percent,
+            "exceeded": percent < args.min_compiled,
+        }
     if args.json:
         print_json(diagnosis, rank_groups=rank_groups, budgets=budgets)
     else:
@@ -90,6 +122,9 @@ def _summarise(args: argparse.Namespace) -> int:
 
 
 def _over_budget(diagnosis: Diagnosis, what: str, count: int, limit: int) -> list[Line]:
+    if what == "compiled":
+        verdict = f"Under budget: {count:g}% of the time is in graphs, and --min-compiled asks for {limit:g}%"
+        return [[(verdict, "bold red")], *offenders(diagnosis, "breaks")]
     noun = "graph break" if what == "breaks" else "recompile"
     verdict = f"Over budget: {counted(count, noun)}, and --max-{what} allows {limit}"
     return [[(verdict, "bold red")], *offenders(diagnosis, what)]

@@ -14,7 +14,7 @@ from dynascope.explorer.payload import payload
 from dynascope.recording import Dump
 
 ASSETS = Path(__file__).parent
-_STYLES = ("theme", "shell", "views", "panes", "picture", "passes")
+_STYLES = ("theme", "shell", "views", "panes", "picture", "passes", "profile")
 
 
 def render_page(dumps: Sequence[Dump], title: str) -> str:

@@ -7,24 +7,28 @@ and the browser parses a graph only when it is shown.
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from dynascope.analysis.break_causes import break_cause
+from dynascope.analysis.costs import classify
 from dynascope.analysis.diagnosis import diagnose
 from dynascope.analysis.diff_text import difference_lines
+from dynascope.analysis.fusion import unfused
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.passes import PHASES, title_of
 from dynascope.analysis.ranks import group_ranks
 from dynascope.analysis.recompile_advice import describe_failure
+from dynascope.analysis.resources import memory_title
 from dynascope.analysis.why_text import EFFECTS, OBSTACLES, STAGE_NAMES
 from dynascope.explorer.labels import describe_tensor
 from dynascope.recording import Dump, Location
 from dynascope.recording.codec import encode
 from dynascope.recording.guards import group_guards
 from dynascope.recording.labels import function_labels
-from dynascope.recording.model import HARMLESS_SKIPS, Node, Pass
+from dynascope.recording.model import HARMLESS_SKIPS, Graph, Node, Pass, Profile, Spent
 from dynascope.recording.stacks import outside_torch
 from dynascope.text.terminal import plain
 
@@ -99,16 +103,19 @@ class _Table:
 
 def _part(part: Part, table: _Table) -> dict[str, Any]:
     recording = part.recording
-    # The page follows nodes' stacks and kernels' nodes, which say all that `provenance` does.
-    graphs = [replace(graph, provenance=[], first_call=None) for graph in recording.graphs]
+    graphs = [_graph(part, graph, table) for graph in recording.graphs]
     files = [file for file in recording.files if file.kind not in ("details", "explorer")]
     texts, labels = _texts(part, table), function_labels(recording)
     return {
         "label": part.label,
         "recording": encode(
-            replace(recording, graphs=[], files=files, spans=[]), table.add_bulk, defaults=True
+            replace(recording, graphs=[], files=files, spans=[], profiles=[]), table.add_bulk, defaults=True
         ),
-        "graphs": [table.add_json(encode(graph, table.add_bulk, defaults=True)) for graph in graphs],
+        "graphs": graphs,
+        "steps": table.add_json(
+            [_step(part, profile) for profile in recording.profiles if profile.seconds > 0]
+        ),
+        "line_times": encode(_line_times(part)),
         "spans": table.add_json(encode(recording.spans, defaults=True)),
         "texts": texts,
         "file_names": [(source.file, part.places.name(source.file)) for source in recording.sources],
@@ -117,6 +124,45 @@ def _part(part: Part, table: _Table) -> dict[str, Any]:
         "recompile_causes": [list(map(describe_failure, each.failures)) for each in recording.recompiles],
         "diagnosis": encode(diagnose([part.dump]), defaults=True),
     }
+
+
+def _graph(part: Part, graph: Graph, table: _Table) -> int:
+    # The page follows nodes' stacks and kernels' nodes, which say all that `provenance` does.
+    data = encode(replace(graph, provenance=[], first_call=None), table.add_bulk, defaults=True)
+    for kernel, described in zip(graph.kernels, data["kernels"], strict=True):
+        described["unfused"] = [
+            f"not fused with {each.neighbour}{f' ({each.place})' if each.place else ''}: {each.reason}"
+            for each in unfused(part, kernel)
+        ]
+    for memory, described in zip(graph.memory, data["memory"], strict=True):
+        described["title"] = memory_title(memory)
+    return table.add_json(data)
+
+
+def _step(part: Part, profile: Profile) -> list[object]:
+    """Each segment's start, seconds, kind, words, kernel and line, and whether it is of backward."""
+    rows: list[object] = []
+    for span in profile.step:
+        facts = span.details
+        spent = Spent(facts.get("kind", ""), span.name, facts.get("direction", ""))
+        kind, what, location, _ = classify(part, profile, spent)
+        start = span.start - profile.step[0].start
+        rows.append(
+            encode([start, span.seconds, kind, what, facts.get("kernel", ""), location, "pass" in facts])
+        )
+    return rows
+
+
+def _line_times(part: Part) -> list[tuple[Location, float]]:
+    """Each line's share of all measured time. A kernel's is divided among its lines."""
+    total = sum(profile.seconds for profile in part.recording.profiles)
+    shares: defaultdict[tuple[str, int], float] = defaultdict(float)
+    for profile in part.recording.profiles if total > 0 else ():
+        for spent in profile.parts:
+            lines = spent.locations or list(filter(None, [classify(part, profile, spent)[2]]))
+            for at in lines:
+                shares[at.file, at.line] += spent.seconds / total / len(lines)
+    return [(Location(*line), share) for line, share in shares.items()]
 
 
 def _texts(part: Part, table: _Table) -> list[tuple[str, int]]:

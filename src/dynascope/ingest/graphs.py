@@ -91,7 +91,7 @@ def _note_stage(process: Process, record: Record) -> None:
     process.compile_of(record).stages.append(record)
 
 
-@handles(*caches.RECORDS, depth=Depth.CODE)
+@handles(*caches.RECORDS)
 def _note_lookup(process: Process, record: Record) -> None:
     compile = process.compile_of(record)
     lookup = caches.read_lookup(record.name, record.payload, compile.id)

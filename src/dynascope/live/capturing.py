@@ -53,6 +53,7 @@ def prepare_debug(
     numerics: bool = False,
     numerics_calls: int = Options.numerics_calls,
     passes: bool = False,
+    profile: bool = False,
 ) -> _Capture:
     """A context manager that writes all that torch.compile does inside it to `dump_src_dir`.
 
@@ -76,6 +77,7 @@ def prepare_debug(
         use_cache=use_cache,
         debug_kernels=debug_kernels,
         passes=passes,
+        profile=profile,
         numerics=numerics,
         numerics_calls=numerics_calls,
         include_earlier=names_function,

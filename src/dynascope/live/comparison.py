@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dynascope.analysis.costs import spread
 from dynascope.capture.options import Options
-from dynascope.numerics.text import short_time, spread, summary_lines
+from dynascope.numerics.text import summary_lines
 from dynascope.recording.checks import not_compared
 from dynascope.recording.model import CallBenchmark, Finding, NumericsCheck, Timing
-from dynascope.text.terminal import inert
+from dynascope.text.terminal import inert, short_time
 from dynascope.torch_internals.presence import require_torch
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def compare(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
     from dynascope.numerics.comparing import Comparing
 
     comparing = Comparing(fn, args, kwargs)
-    with _session() as session:
+    with _session() as session, session.untimed():
         findings, lesser, checks, timings = comparing.run(session)
     return Comparison(findings, checks, session.root, timings, lesser)
 

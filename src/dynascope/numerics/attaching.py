@@ -49,18 +49,6 @@ class _Compiling(threading.local):
     refusal = ""
 
 
-class _Watched(functools.partial[Any]):
-    """What Dynamo calls in place of the backend's result. It hides that one's attributes.
-
-    Dynamo would take a lazy graph module's own method in its place, if it saw one.
-    """
-
-    __wrapped__: Any
-
-    def __reduce__(self) -> Any:
-        return functools.partial, (self.__wrapped__,)  # The precompile cache pickles it.
-
-
 class _Relay:
     """A handler that can be let go of, since compiled code keeps its wrappers for good."""
 
@@ -113,8 +101,8 @@ class _Hooks:
                 subject.compiled = call.result
                 watch = Watch(self._host, graph.name, subject, names, footprint, refusal)
                 # Dynamo strips its own `disable` from a result before it adds one.
-                watched = _Watched(self._relayed(innermost_fn(call.result), watch.around))
-                call.result = functools.update_wrapper(watched, call.result, updated=())
+                watched = self._relayed(innermost_fn(call.result), watch.around)
+                call.result = patching.stand_in(call.result, watched)
 
     def around_aot(self, call: Call) -> None:
         if not (subject := self._now.subject):

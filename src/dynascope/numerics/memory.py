@@ -12,6 +12,7 @@ import torch
 
 from dynascope.numerics import Incomparable
 from dynascope.text.signals import raise_if_signalled
+from dynascope.text.terminal import byte_size
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import extent
 
@@ -41,7 +42,7 @@ def require_room(inputs: Sequence[Any], footprint: Footprint, *, training: bool)
     free = free_bytes(device)
     if needed > free:
         raise Incomparable(
-            f"its copies need about {_size(needed)} on {device}, and {_size(free)} is free; "
+            f"its copies need about {byte_size(needed)} on {device}, and {byte_size(free)} is free; "
             "try a smaller batch or model"
         )
 
@@ -59,7 +60,3 @@ def free_bytes(device: Any) -> int:
     except (OSError, ValueError, KeyError) as error:
         raise_if_signalled(error)
         return free
-
-
-def _size(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"

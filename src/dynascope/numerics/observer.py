@@ -43,6 +43,7 @@ class Numerics(Observer):
             guard=lambda: session.attempt("checking a graph's numbers"),
             report=self.report,
             register=lambda check: session.emit(events.CheckBegan(check)),
+            untimed=lambda: session.untimed(),
         )
         with watching(session, host):
             hide_our_code()

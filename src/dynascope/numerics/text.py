@@ -9,21 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dynascope.recording.checks import not_compared
-from dynascope.recording.model import Finding, NumericsCheck, Timing
+from dynascope.recording.model import Finding, NumericsCheck
 from dynascope.text.terminal import clip, counted, inert, listed
 
 _MOST_FINDINGS = 3
 _MOST_NOTES = 3
-
-
-def short_time(seconds: float) -> str:
-    unit, scale = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3)) if seconds >= s), ("us", 1e-6))
-    return f"{seconds / scale:.{0 if seconds >= 100 * scale else 1 if seconds >= 10 * scale else 2}f} {unit}"
-
-
-def spread(timing: Timing) -> str:
-    """The median, then the range of the middle half."""
-    return f"{short_time(timing.median)} ({short_time(timing.low)} to {short_time(timing.high)})"
 
 
 def summary_lines(

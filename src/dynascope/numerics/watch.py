@@ -47,6 +47,7 @@ class Host:
     guard: Callable[[], AbstractContextManager[Any]]  # Keeps a fault of ours from the job.
     report: Callable[[Discovery, NumericsCheck, int], Finding]
     register: Callable[[NumericsCheck], None]
+    untimed: Callable[[], AbstractContextManager[Any]]
     active: bool = True
     seen_nan: bool = False
     stand_in: Callable[[Code, Sequence[Any]], Any] | None = None  # Runs in place of every compiled graph.
@@ -140,7 +141,7 @@ class Watch:
     @contextmanager
     def _working(self, direction: _Direction) -> Iterator[None]:
         start = time.perf_counter()
-        with self._host.guard(), dispatch.unobserved():
+        with self._host.untimed(), self._host.guard(), dispatch.unobserved():
             yield
         direction.check.seconds += time.perf_counter() - start
 

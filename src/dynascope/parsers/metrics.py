@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 _OLDER_NAMES = {
     "dynamo": "entire_frame_compile",
@@ -12,7 +12,11 @@ _OLDER_NAMES = {
 }
 
 
-def stage_seconds(metrics: Mapping[str, object], is_backward: bool, used_aot: bool) -> dict[str, float]:
+def stage_seconds(
+    metrics: Mapping[str, object], is_backward: bool, used_aot: bool, hits: Collection[str] = ()
+) -> dict[str, float]:
+    """`hits` names the caches that had all of its graphs."""
+
     def read(key: str) -> float:
         value = metrics.get(key)
         return value / 1e6 if isinstance(value, (int, float)) and 0 < value < 1e15 else 0.0
@@ -31,4 +35,8 @@ def stage_seconds(metrics: Mapping[str, object], is_backward: bool, used_aot: bo
             "inductor": inductor - codegen,
             "codegen": codegen,
         }
+        if "aotautograd" in hits:
+            stages = {"dynamo": whole - backend, "cache": backend}
+        elif "fx_graph" in hits:
+            stages["cache"] = stages.pop("inductor") + stages.pop("codegen")
     return {stage: spent for stage, spent in stages.items() if spent > 0}

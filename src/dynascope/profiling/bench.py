@@ -53,6 +53,7 @@ class GraphBench:
         self._part, self._graph, self._settings = part, graph, settings
         self._dump = part.dump
         self._clock = timing.clock(cpu_time=settings.cpu_time)
+        self._stopwatch = timing.Stopwatch(cpu_time=settings.cpu_time)
         self._saved: dict[str, Any] = {}  # The compiled forward's results, by name.
 
     def run(self) -> list[Benchmark]:
@@ -90,6 +91,7 @@ class GraphBench:
                 seconds = timing.timing(spot.samples[-total.repeats :]).median
                 share = seconds / total.median if total.median else 0.0
                 result.kernels.append(KernelTime(spot.name, seconds, share, len(spot.lines), spot.locations))
+            result.launch_bound = self._stopwatch.is_launch_bound
             result.kernels.sort(key=lambda kernel: -kernel.seconds)
         return result
 
@@ -142,7 +144,7 @@ class GraphBench:
             lines = {line: key for key, spot in spots.items() for line in spot.lines}
             plain, timed = (
                 Program(self._dump, stage.file),
-                Program(self._dump, stage.file, lines, self._clock),
+                Program(self._dump, stage.file, lines, self._stopwatch.mark),
             )
             inputs = (
                 self._wrapper_inputs(plain, timed, stage) if self._is_inductor else self._aot_inputs(stage)
@@ -218,14 +220,15 @@ class GraphBench:
         seconds = 0.0
         for part in parts:
             args = _refreshed(part.inputs, part.written)
+            self._stopwatch.reset()
             with torch.no_grad():
                 start = self._clock()
                 results = (part.timed if timed else part.plain)(args)
                 seconds += self._clock() - start
             del results
+            taken = self._stopwatch.seconds()
             for key, spot in part.spots.items() if timed else ():
-                spot.samples.append(part.timed.seconds[key])
-                part.timed.seconds[key] = 0.0
+                spot.samples.append(taken.get(key, 0.0))
         return seconds
 
 

@@ -6,22 +6,21 @@ import ast
 import math
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 import torch.utils.checkpoint
 
-from dynascope.numerics.timing import Clock
 from dynascope.recording import Dump
 from dynascope.recording.model import Argument, Node
 from dynascope.torch_internals import dispatch
 
 _CHECKPOINT = "torch.ops.higher_order.tag_activation_checkpoint("
 _TIMED = """
-_began = _clock()
+_mark({name!r})
 pass
-_seconds[{name!r}] += _clock() - _began
+_mark()
 """
 
 
@@ -30,16 +29,19 @@ class Unrunnable(Exception):
 
 
 class Program:
-    """One dumped file. Given `spots`, lines by name, it adds up the time of their statements in `seconds`."""
+    """One dumped file. Given `spots`, lines by name, it calls `mark` before and after their statements."""
 
     def __init__(
-        self, dump: Dump, path: str, spots: Mapping[int, str] | None = None, clock: Clock | None = None
+        self,
+        dump: Dump,
+        path: str,
+        spots: Mapping[int, str] | None = None,
+        mark: Callable[..., None] | None = None,
     ):
         text = dump.read_text(path)
         if text is None:
             raise Unrunnable(f"{path} is missing")
         self.path = path
-        self.seconds = dict.fromkeys((spots or {}).values(), 0.0)
         self._tree = ast.parse(text.replace(_CHECKPOINT, "torch.utils.checkpoint.checkpoint("), path)
         self._tree = ast.fix_missing_locations(_Timers(spots or {}).visit(self._tree))
         module = types.ModuleType(f"dynascope_bench_{id(self)}")
@@ -48,7 +50,7 @@ class Program:
         self._owner = _Owner(self._names)
         self._names.update({f"math_{name}": value for name, value in vars(math).items()})
         self._names.update(inf=math.inf, nan=math.nan, math=math, device=torch.device)
-        self._names.update(__file__=str(dump.root / path), _clock=clock, _seconds=self.seconds)
+        self._names.update(__file__=str(dump.root / path), _mark=mark)
         try:
             exec(compile(self._tree, str(dump.root / path), "exec", dont_inherit=True), self._names)
         finally:

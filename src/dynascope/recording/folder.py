@@ -58,10 +58,14 @@ class Claim:
             lock.release()
 
 
+def home_of(rank: int | None) -> Path:
+    return Path() if rank is None else Path(f"rank_{rank}")
+
+
 def claim(folder: Path, rank: int | None, world_size: int | None) -> Claim:
     """Take `folder`, or `rank_<N>` in it, or `process_<n>` in that if a live process has it."""
     (folder / LOCKS).mkdir(parents=True, exist_ok=True)
-    home = Path() if rank is None else Path(f"rank_{rank}")
+    home = home_of(rank)
     turn = _lock(folder / LOCKS / "claim", _CLAIM_SECONDS)
     try:
         _sweep(folder, home, world_size or 0)

@@ -191,6 +191,17 @@ class Stage:
 
 
 @dataclass
+class Unfused:
+    """Why some of a kernel's nodes do not share a loop with a neighbour that they feed or read."""
+
+    kind: str  # library, graph_break, refused (with the scheduler's `reason`), unexplained or untried.
+    reason: str = ""
+    nodes: list[str] = field(default_factory=list)  # This kernel's; empty for all.
+    other: str = ""  # The neighbour's kernel, which may be this one.
+    location: Location | None = None  # The neighbour's line, or that of the break.
+
+
+@dataclass
 class Kernel:
     """One call that Inductor's wrapper makes. A graph lists them in the order of the schedule."""
 
@@ -210,6 +221,7 @@ class Kernel:
     locations: list[Location] = field(default_factory=list)  # Each node's innermost line outside torch.
     reads: list[str] = field(default_factory=list)  # Buffers from outside the kernel.
     writes: list[str] = field(default_factory=list)  # Buffers that outlive it.
+    unfused: list[Unfused] = field(default_factory=list)
 
 
 @dataclass
@@ -274,6 +286,39 @@ class Pass:
 
 
 @dataclass
+class Held:
+    """The tensors that one line made."""
+
+    bytes: int
+    location: Location | None = None
+    tensors: int = 1
+    largest: str = ""  # Such as "softmax float32[8, 16]".
+
+
+@dataclass
+class Memory:
+    """Bytes at the sizes of the call that was compiled. A storage counts once."""
+
+    kind: str  # saved or recomputed for backward, or alive at the peak of Inductor's code.
+    direction: str = ""  # Of a peak.
+    bytes: int = 0
+    lines: list[Held] = field(default_factory=list)  # Largest first.
+    input_bytes: int = 0  # Saved inputs that are not parameters. They are not in `bytes`.
+    kernel: str = ""  # The one that runs at the peak.
+
+
+@dataclass
+class SizeCause:
+    """Something that made a captured graph large."""
+
+    kind: str  # line, loop, or blocks for identical modules.
+    operators: int = 0
+    location: Location | None = None
+    count: int = 0  # Iterations, or blocks.
+    module: str = ""  # The one that holds the blocks.
+
+
+@dataclass
 class Graph:
     """One `__compiled_fn_<N>`."""
 
@@ -289,6 +334,9 @@ class Graph:
     collectives: list[str] = field(default_factory=list)  # In the order that Inductor scheduled them.
     passes: list[Pass] = field(default_factory=list, metadata=BULK)  # Those that changed it, in order.
     passes_run: int = 0  # Zero unless passes were recorded.
+    operators: int = 0  # In the captured graph, if it is large.
+    size_causes: list[SizeCause] = field(default_factory=list)
+    memory: list[Memory] = field(default_factory=list)
 
     def stage(self, kind: str, direction: str | None = None) -> Stage | None:
         return next((s for s in self.stages if s.kind == kind and direction in (None, s.direction)), None)
@@ -468,6 +516,7 @@ class Benchmark:
     kernels: list[KernelTime] = field(default_factory=list)  # Slowest first.
     method: str = ""  # The device, threads, clock and torch version.
     error: str = ""  # Why a timing is missing.
+    launch_bound: bool = False  # Whether the accelerator mostly waited for the host.
 
     @property
     def speedup(self) -> float | None:
@@ -505,7 +554,60 @@ class CacheLookup:
     outcome: str = ""  # hit, miss or bypass.
     compilation: str = ""
     key: str = ""
-    reason: str = ""  # For a bypass.
+    reason: str = ""  # For a bypass, or a miss on a key that is there.
+    changes: list[str] = field(default_factory=list)  # For a miss: how its key differs from the last run's.
+    location: Location | None = None  # The line of the first of them, if that is in the graph.
+
+
+@dataclass
+class SlowStep:
+    """One of the passes or kernel builds that took longest."""
+
+    kind: str  # pass or kernel.
+    name: str = ""
+    seconds: float = 0.0
+    graph: str = ""
+    location: Location | None = None
+
+
+@dataclass
+class Spent:
+    """One part of a profile. None includes another."""
+
+    # call (Python around the frames), guards, fallback, frame, break, graph (besides its kernels), kernel,
+    # or backward (of eager code).
+    kind: str
+    name: str = (
+        ""  # A function's id for guards and fallback, a compilation's for frame and break, or a graph.
+    )
+    direction: str = ""
+    kernel: str = ""
+    runs: int = 0
+    seconds: float = 0.0
+    timing: Timing | None = None  # Within one call.
+    locations: list[Location] = field(default_factory=list)
+
+
+@dataclass
+class Profile:
+    """The calls of one compiled function, with the backward passes that followed them."""
+
+    function: str
+    locations: list[Location] = field(default_factory=list)  # Its own, and that of what it wraps.
+    calls: int = 0
+    seconds: float = 0.0  # The sum of `parts`.
+    timing: Timing | None = None  # Of one call,
+    backward: Timing | None = None  # and of one backward pass.
+    between_seconds: float = 0.0  # After them, until the next.
+    warm_up_calls: int = 0
+    warm_up_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    only_warm_up: bool = False  # There were no later calls, so `parts` are those of the warm-up.
+    partial: bool = False  # It also ran code that was compiled before the profile began.
+    device: str = ""  # Whose clock it is, if not the host's.
+    launch_bound: bool = False
+    parts: list[Spent] = field(default_factory=list)
+    step: list[Span] = field(default_factory=list, metadata=DETAIL)  # The latest call and backward pass.
 
 
 @dataclass
@@ -549,6 +651,8 @@ class Recording:
     benchmarks: list[Benchmark] = field(default_factory=list)
     call_benchmarks: list[CallBenchmark] = field(default_factory=list)
     cache_lookups: list[CacheLookup] = field(default_factory=list)
+    slow_steps: list[SlowStep] = field(default_factory=list)
+    profiles: list[Profile] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list, metadata=DETAIL)
     files: list[File] = field(default_factory=list)
 

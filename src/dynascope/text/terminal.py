@@ -58,6 +58,18 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
 
 
+def short_time(seconds: float) -> str:
+    unit, scale = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3)) if seconds >= s), ("us", 1e-6))
+    return f"{seconds / scale:.{0 if seconds >= 100 * scale else 1 if seconds >= 10 * scale else 2}f} {unit}"
+
+
+def byte_size(count: int) -> str:
+    unit, scale = next(
+        ((u, s) for u, s in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)) if count >= s), ("", 1)
+    )
+    return f"{count / scale:.1f} {unit}" if unit else counted(count, "byte")
+
+
 def heading(text: str) -> Line:
     return [(text, "bold")]
 

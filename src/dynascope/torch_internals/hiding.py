@@ -18,7 +18,7 @@ SKIP_WITH_CALLEES = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
 # The packages that torch or Python may call into. What these call in turn is skipped with them.
 _PACKAGES = tuple(
     f"dynascope.{name}."
-    for name in ("capture", "decompiler", "live", "numerics", "torch_internals", "trials")
+    for name in ("capture", "decompiler", "live", "numerics", "profiling", "torch_internals", "trials")
 )
 _hidden: set[str] = set()
 

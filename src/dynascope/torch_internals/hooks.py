@@ -75,7 +75,15 @@ FULLGRAPH_COUNT = Hook(
 WRAP_FUNCTION = Hook(
     "torch._dynamo.eval_frame:_TorchDynamoContext.__call__", "lets a trial time each compiled call", ("self",)
 )
-RUN_BACKWARD = Hook("torch.autograd:_engine_run_backward", "shows a trial the gradients")
+RUN_BACKWARD = Hook("torch.autograd:_engine_run_backward", "shows a trial the gradients, and times the pass")
+BEGIN_CALL = Hook("torch._dynamo.eval_frame:_callback_from_stance", "begins a profiled call")
+END_CALL = Hook("torch._dynamo.eval_frame:_maybe_set_eval_frame", "ends a profiled call")
+JUMP = Hook(
+    f"{_SYMBOLIC}:InstructionTranslatorBase.jump", "counts the turns of a while loop", ("self", "inst")
+)
+NEXT_ITEM = Hook(
+    f"{_SYMBOLIC}:InstructionTranslatorBase.FOR_ITER", "counts those of a for loop", ("self", "inst")
+)
 
 COMPILING_FRAME = FrameRead(
     _CONVERT, "_compile", "has the variables of the frame being compiled", ("locals", "globals")
@@ -83,7 +91,9 @@ COMPILING_FRAME = FrameRead(
 HOOKS_CALLER = FrameRead(
     _CONVERT, "_compile_inner", "has what a frame's readable text rests on", ("code", "output")
 )
-COMPILED_CALL = FrameRead("torch._dynamo.eval_frame", "compile_wrapper", "is where a compiled call begins")
+COMPILED_CALL = FrameRead(
+    "torch._dynamo.eval_frame", "compile_wrapper", "is where a compiled call begins", ("fn",)
+)
 NAMING_GRAPH = FrameRead(
     "torch._dynamo.output_graph", "compile_and_call_fx_graph", "has the graph's name", ("name",)
 )
@@ -143,6 +153,11 @@ PRINT_FOR_DEVICE = Hook(
     "keeps printing IR from running Triton's code generator",
 )
 WARN_OF_NODE = Hook("torch._inductor.scheduler:log.warning", "keeps printing IR from warning the user")
+CAN_FUSE = Hook("torch._inductor.scheduler:Scheduler.can_fuse", "sees a fusion refused", ("node1", "node2"))
+REFUSE_FUSION = Hook("torch._inductor.scheduler:WhyNoFuse.__call__", "has the reason for that")
+COMPILE_CPP = Hook(
+    "torch._inductor.codecache:_worker_compile_cpp", "times a kernel's build", ("cpp_builders",)
+)
 
 # Inductor's passes
 

@@ -171,6 +171,50 @@ def patch_attribute(
                 _peel(holder, name)
 
 
+@contextmanager
+def replace(hook: Hook, make: Callable[[Any], Any]) -> Iterator[None]:
+    """Put `make(function)` in a function's place, where a handler would cost too much."""
+    with _lock:
+        owner, original = hook.owner(), hook.function()
+        patched, layer = _Patch(make(original)), _Layer(original, lambda _: None)
+        patched._layer, layer.below = layer, original
+        setattr(owner, hook.name, patched)
+    try:
+        yield
+    finally:
+        with _lock:
+            layer.is_undone = True
+            _peel(owner, hook.name)
+
+
+@contextmanager
+def patch_item(table: list[Any], index: int, handler: Handler, applies: Callable[[], bool]) -> Iterator[None]:
+    """For a function that torch has put in a table."""
+    patched = table[index] = interposed(table[index], handler)
+    patched._layer.applies = applies
+    try:
+        yield
+    finally:
+        patched._layer.handler, patched._layer.is_undone = None, True
+        while isinstance(top := table[index], _Patch) and top._layer.is_undone:
+            table[index] = top._layer.original
+
+
+class _StandIn(functools.partial[Any]):
+    __wrapped__: Any
+
+    def __reduce__(self) -> Any:
+        return functools.partial, (self.__wrapped__,)  # The precompile cache pickles it.
+
+
+def stand_in(compiled: Any, runs: Callable[..., Any]) -> Any:
+    """What Dynamo is to call in place of a backend's result. It hides that one's attributes.
+
+    Dynamo would take a lazy graph module's own method in its place, if it saw one.
+    """
+    return functools.update_wrapper(_StandIn(runs), compiled, updated=())
+
+
 def _holders(name: str, function: object) -> list[Any]:
     modules = (module for key, module in list(sys.modules.items()) if key.startswith("torch."))
     return [module for module in modules if getattr(module, "__dict__", {}).get(name) is function]

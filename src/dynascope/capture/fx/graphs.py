@@ -87,6 +87,7 @@ class Graphs(Observer):
         if isinstance(gm, GraphModule):
             runs = bool(direction) and graph.backend == "aot_eager"
             stages.write_stage(self.session, graph, gm, kind, direction, will_run=runs, boxed=runs)
+            self.session.notify("on_aot_graph", graph, record.kind, gm)
         else:
             stages.write_printed_stage(self.session, graph, printed, kind, direction)
         self.session.save()

@@ -13,10 +13,12 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+import sympy
 from torch import Tensor
 from torch._inductor.virtualized import V
 
 from dynascope.builder import events
+from dynascope.capture.inductor.refusals import leader
 from dynascope.parsers.wrapper import COPY
 from dynascope.recording.model import Location
 from dynascope.torch_internals import hooks, patching
@@ -36,6 +38,8 @@ class _Call:
     operations: list[str]
     reads: list[str]
     writes: list[str]
+    leaders: list[str]
+    writers: dict[str, int]
 
 
 @dataclass
@@ -47,6 +51,8 @@ class Schedule:
     parts: dict[str, list[str]] = field(default_factory=dict)  # Buffers that are views of others together.
     running: list[Any] = field(default_factory=list)  # The FX node of each extern call being written.
     lines_seen: dict[Any, int] = field(default_factory=dict)  # By wrapper; subgraphs may have their own.
+    edges: list[events.Edge] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)
 
     def follow(
         self, scheduler: Any, attempt: Callable[[], AbstractContextManager[object]], undo: ExitStack
@@ -84,10 +90,14 @@ class Schedule:
                 call.operations,
                 call.reads,
                 call.writes,
+                leaders=call.leaders,
+                writers=call.writers,
             )
             for call in self.calls
         ]
-        return events.Schedule(calls, self.bodies, self.types, self.outputs)
+        return events.Schedule(
+            calls, self.bodies, self.types, self.outputs, edges=self.edges, sizes=self.sizes
+        )
 
     def close(self) -> None:
         """Complete each call's nodes, and keep only the buffers that outlive their call."""
@@ -170,6 +180,8 @@ class _Follower:
                     operations=[part.get_name() for node in nodes for part in node.get_nodes()],
                     reads=self._reads(nodes),
                     writes=writes,
+                    leaders=[leader(node) for node in nodes],
+                    writers={name: at for at, node in enumerate(nodes) for name in node.get_buffer_names()},
                 )
             )
             self._note_types(writes + self._schedule.calls[-1].reads)
@@ -190,6 +202,8 @@ class _Follower:
             if name not in self._schedule.types:
                 real_name = self._scheduler.mutation_real_name.get(name, name)
                 self._schedule.types[name] = _describe(V.graph.try_get_buffer(real_name))
+                if real_name == name and (size := _bytes(V.graph.try_get_buffer(name))):
+                    self._schedule.sizes[name] = size
                 if real_name != name and real_name in V.graph.graph_inputs:
                     self._schedule.types[name] += f" into {real_name}"
                     self._schedule.outputs.append(name)
@@ -222,6 +236,18 @@ def _describe(buffer: Any) -> str:
         return f"{str(buffer.get_dtype()).removeprefix('torch.')}[{', '.join(map(str, buffer.get_size()))}]"
     except (AttributeError, NotImplementedError):  # Not a tensor: a size, a tuple of results, an effect.
         return ""
+
+
+def _bytes(buffer: Any) -> int:
+    """At the sizes of the call being compiled, found without adding a guard. Zero if they are not known."""
+    try:
+        count, itemsize = sympy.sympify(buffer.get_layout().storage_size()), buffer.get_dtype().itemsize
+    except (AttributeError, NotImplementedError):
+        return 0
+    shapes = V.graph.sizevars.shape_env
+    values = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+    count = count.xreplace(values) if count.free_symbols else count
+    return int(count) * itemsize if sympy.sympify(count).is_number else 0
 
 
 def _by_number(name: str) -> tuple[str, int, str]:

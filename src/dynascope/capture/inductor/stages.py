@@ -14,6 +14,7 @@ from torch._inductor.virtualized import V
 from dynascope.builder import events
 from dynascope.capture.closing import some
 from dynascope.capture.inductor.lowering import Lowering
+from dynascope.capture.inductor.refusals import Refusals
 from dynascope.capture.inductor.runnable import complete
 from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.recording.model import Graph
@@ -30,6 +31,7 @@ class _Compile:
     gm: Any = None
     runnable: str = ""
     undo: ExitStack = field(default_factory=ExitStack)
+    refusals: Refusals = field(default_factory=Refusals)
 
 
 class _Compiles(threading.local):
@@ -54,6 +56,11 @@ class InductorStages(Observer):
         }
         self.session.around(hooks.LOWER_GRAPH, self._follow_compiler)
         self.session.after(hooks.DEBUG_POINT, "following Inductor", self._follow_debug_point)
+        self.session.before(hooks.REFUSE_FUSION, "hearing why nodes were not fused", self._on_reason)
+        self.session.around(
+            hooks.CAN_FUSE,
+            lambda call: self._current.refusals.follow_question(call) if self._current else None,
+        )
         # Every wrapper passes here before its first run, whether it was compiled or found in a cache.
         self.session.before(hooks.LOAD_WRAPPER, "making Inductor's wrapper steppable", self._on_loaded)
         if self.session.options.debug_kernels:
@@ -123,10 +130,15 @@ class InductorStages(Observer):
             lowering.restart_schedule()  # With cpp_wrapper on an accelerator, Inductor schedules twice.
         if name == "ir_post_fusion" and nodes:
             scheduler = nodes[0].scheduler
+            lowering.schedule.edges += current.refusals.edges(nodes)
             lowering.schedule.follow(
                 scheduler, lambda: self.session.attempt("following kernels"), current.undo
             )
         lowering.write_ir(name, nodes)
+
+    def _on_reason(self, call: Call) -> None:
+        if self._current:
+            self._current.refusals.note_reason(call)
 
     def _on_loaded(self, call: Call) -> None:
         compiled, lowering = call["self"], self._current.lowering if self._current else None

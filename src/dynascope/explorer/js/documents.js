@@ -237,6 +237,7 @@ function kernelRows(part, graph, kernels) {
       ),
     );
     const heading = { text: first.name, heading: facts.filter(Boolean).join(" · ") || first.language };
+    heading.asides = unique(calls.flatMap((call) => call.unfused)).slice(0, 6);
     return [heading, ...body].map((row) => ({ ...row, kernels: calls, language }));
   });
 }

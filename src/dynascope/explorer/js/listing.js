@@ -83,6 +83,7 @@ export class Listing {
     const line = h(`div.line.${row.heading ? "heading" : ""}`, attributes, h("code", code));
     for (const { id, label } of row.resumes ?? [])
       line.append(h("span.aside", h("a", { href: href("function", { id }) }, `→ ${label}`)));
+    for (const text of row.asides ?? []) line.append(h("small", text));
     this.decorate(row, line);
     return line;
   }

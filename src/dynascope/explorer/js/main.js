@@ -3,9 +3,11 @@ import { byId, h, setChildren } from "./dom.js";
 import { filesView, fileView } from "./files_view.js";
 import { functionView } from "./function_view.js";
 import { guardsView } from "./guards_view.js";
+import { memoryView } from "./memory_view.js";
 import { overview } from "./overview.js";
 import { PanesView } from "./panes_view.js";
 import { passesView } from "./passes_view.js";
+import { profileView } from "./profile_view.js";
 import { currentRoute, embedded, go, href, startRouter, stepHistory } from "./router.js";
 import { loadRun } from "./run.js";
 import { searchView } from "./search_view.js";
@@ -21,6 +23,8 @@ const VIEWS = new Map(
     guards: guardsView,
     symbols: symbolsView,
     passes: passesView,
+    profile: profileView,
+    memory: memoryView,
     search: searchView,
     timeline: timelineView,
     files: filesView,

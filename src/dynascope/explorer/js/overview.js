@@ -1,5 +1,7 @@
 // The first view: what `dynascope why` says, with links into the stages.
+import { compileSections } from "./compile_costs.js";
 import { fold, h, joined, paged } from "./dom.js";
+import { profileSummary } from "./profile_view.js";
 import { href } from "./router.js";
 import { alikeFindings, numericsSection, speedSection } from "./measurements.js";
 import { wording } from "./run.js";
@@ -41,6 +43,7 @@ export function overview(run, part, route) {
     section("Compiler errors", cards(diagnosis.errors, errorCard)),
     merged && section("Ranks", rankDifferences(run)),
     numericsSection(run, findings),
+    profileSummary(run, diagnosis),
     h(
       "div.columns",
       section(
@@ -59,6 +62,7 @@ export function overview(run, part, route) {
       alikeFindings(run, merged ? run.labels : [part.label], "lesser_findings"),
       "Lesser differences from eager",
     ),
+    compileSections(part, diagnosis),
     speedSection(part),
     section("Skipped frames, which run eagerly", skips(run, diagnosis.skips, cards)),
   );
@@ -135,7 +139,7 @@ function breakCard(part, group, where, only) {
   return card(
     effect || group.costs.length ? "bad" : group.normal ? "" : "warn",
     group.cause,
-    [effect, group.count > 1 && `met ${group.count} times`, only],
+    [group.share, effect, group.count > 1 && `met ${group.count} times`, only],
     group.place && quote(part, group.place, where),
     evidence(
       part,
@@ -166,6 +170,7 @@ function recompileCard(part, group, where, only) {
       group.hit_limit && `hit the recompile limit, ${group.raised ? "which raised" : "now eager"}`,
       counted(group.count, "recompile"),
       group.seconds && duration(group.seconds),
+      group.share,
       only,
     ],
     group.place && quote(part, group.place, where),
@@ -210,6 +215,7 @@ function skips(run, all, cards) {
       " ",
       skip.place && placeLink(part, skip.place, where),
       ` ${clip(skip.reason, 400)}`,
+      skip.share && h("span.tag", skip.share),
       only && h("span.tag", only),
     );
   const isHarmless = (skip) => run.harmless_skips.includes(skip.kind);

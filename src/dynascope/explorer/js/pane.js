@@ -5,6 +5,7 @@ import { kernelTree, nodeTree } from "./folding.js";
 import { linesOf } from "./links.js";
 import { Listing } from "./listing.js";
 import { Picture } from "./picture.js";
+import { shade } from "./profile_view.js";
 import { placeKey } from "./run.js";
 import { counted, grouped, unique } from "./util.js";
 
@@ -93,6 +94,7 @@ export class Pane {
       const key = placeKey(row.location);
       if (own.has(key)) line.classList.add("compiled");
       else if (others.some((lines) => lines.has(key))) line.classList.add("compiled-elsewhere");
+      shade(line, part.lineTimes.get(key));
       for (const cause of unique((breaks.get(key) ?? []).map((found) => found.cause)))
         line.append(h("span.aside.bad", `graph break: ${cause}`));
     });

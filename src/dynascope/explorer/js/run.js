@@ -48,6 +48,8 @@ class Part {
     this.recording = recording;
     this.diagnosis = data.diagnosis;
     this.spans = data.spans;
+    this.steps = data.steps;
+    this.lineTimes = new Map(data.line_times.map(([location, share]) => [placeKey(location), share]));
     this.texts = new Map(data.texts);
     this.fileNames = new Map(data.file_names);
     this.#byBaseName = grouped(recording.sources, (source) => baseName(source.file));

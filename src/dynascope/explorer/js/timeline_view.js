@@ -103,10 +103,10 @@ function traceEvents(run) {
   });
 }
 
-function exportButton(run) {
+export function exportButton(makeEvents, name) {
   const onclick = () => {
-    const file = new Blob([JSON.stringify({ traceEvents: traceEvents(run) })], { type: "application/json" });
-    h("a", { href: URL.createObjectURL(file), download: "compilation.perfetto.json" }).click();
+    const file = new Blob([JSON.stringify({ traceEvents: makeEvents() })], { type: "application/json" });
+    h("a", { href: URL.createObjectURL(file), download: `${name}.perfetto.json` }).click();
   };
   return h("button", { onclick, title: "Saves a file that ui.perfetto.dev opens" }, "Export for Perfetto");
 }
@@ -124,7 +124,7 @@ export function timelineView(run, part, route) {
   return setChildren(
     page,
     h("h1", chosen ? [link("Timeline", "timeline"), h("span.dim", " › "), chosen.name] : "Timeline"),
-    h("p.dim", "Click a bar to zoom in. Pauses between compilations are shortened. ", exportButton(run)),
+    h("p.dim", "Click a bar to zoom in. Pauses between compilations are shortened. ", exportButton(() => traceEvents(run), "compilation")),
     chart(part, spans, chosen),
     chosen &&
       facts(

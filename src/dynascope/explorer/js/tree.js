@@ -28,6 +28,9 @@ export class Tree {
       this.element,
       this.#item("Overview", href("overview"), route.view === "overview"),
       this.#item("Timeline", href("timeline"), route.view === "timeline"),
+      part.diagnosis.profile.length > 0 && this.#item("Profile", href("profile"), route.view === "profile"),
+      [...part.graphs.values()].some((graph) => graph.memory.length) &&
+        this.#item("Memory", href("memory"), route.view === "memory"),
       h("h2", part.label ? `Compiled on ${rankName(part.label)}` : "Compiled functions"),
       paged(roots, (root) => this.#function(root, []), 200),
       h("h2", "Dump"),
