@@ -23,6 +23,7 @@ BENCHMARKS = {
     "afterwards": "capturing:afterwards",
     "explorer": "explorer:full_size_gpt2",
     "numerics": "numerics:cost",
+    "profile": "profiling:cost",
     "logs": "logs:against_tlparse",
     "kernels": "kernels:kernel_times",
     "ranks": "ranks:why_on_ranks",

@@ -22,7 +22,7 @@ from unchanged.programs import PROGRAMS
 # The options of `prepare_debug`, and whether torch's logs and trace are on.
 CAPTURES = {
     "capture": ({}, True),
-    "numerics": ({"numerics": True}, True),
+    "numerics": ({"numerics": True, "profile": True}, True),
     "unlogged": (
         {"numerics": True, "clean_wild_fx_code": False, "log_bytecode": True, "passes": True},
         False,

@@ -38,11 +38,13 @@ def add_loops(draft: Draft, event: events.LoopsUnrolled) -> None:
     if not (graph.operators and (stage := graph.stage("captured"))):
         return
     stacks = Counter(tuple(node.stack) for node in _operators(stage))
-    over_blocks = [cause.location for cause in graph.size_causes if cause.kind == "blocks"]
+    over_blocks = [cause for cause in graph.size_causes if cause.kind == "blocks"]
     found = []
     for loop in event.loops:
         inside = sum(count for stack, count in stacks.items() if any(_holds(loop, at) for at in stack))
-        is_known = any(at and _holds(loop, at) for at in over_blocks)
+        is_known = any(
+            2 * each.count > loop.iterations and 2 * each.operators > inside for each in over_blocks
+        )
         if loop.iterations > 2 and inside >= _LEAST_SHARE * graph.operators and not is_known:
             found.append(SizeCause("loop", inside, loop.location, loop.iterations))
     found.sort(key=lambda cause: (-cause.operators, -cause.count))

@@ -60,7 +60,7 @@ class Profiling(Observer):
         self._profiler, self._number = self._kept.profiler, self._kept.sites.number
         self._profiler.start(self._save, type(self).clock)
         session.undo.callback(self._profiler.stop)
-        self._use_device()
+        self.use_device(self._kept.device)
         naming = self._kept.attribute, self._name_call
         for hook, kind, subject in (
             (hooks.BEGIN_CALL, "call_begins", naming),
@@ -194,7 +194,7 @@ class Profiling(Observer):
                     each.device not in ("", "cpu", "meta")
                     for each in getattr(graph.first_call, "arguments", ())
                 ):
-                    self._use_device(start=True)
+                    self._start_device()
 
     def _add_graph(self, graph: Graph, direction: str, forward: int) -> int:
         warm_up = _CUDA_GRAPH_WARM_UP if _replays(graph) else 1
@@ -211,13 +211,15 @@ class Profiling(Observer):
     def _kernel_probe(self, callee: str, function: Any) -> Any:
         return _core.probe("kernel", self._profiler, self._number(Site("kernel", callee)), function)
 
-    def _use_device(self, *, start: bool = False) -> None:
-        kept = self._kept
-        if start and kept.device is None and (module := accelerator()):
+    def use_device(self, device: DeviceSamples | None) -> None:
+        self._kept.device = device
+        if device:
+            self._profiler.use_device(self._guarded(device.choose), self._guarded(device.take))
+
+    def _start_device(self) -> None:
+        if self._kept.device is None and (module := accelerator()):
             name = module.__name__.rpartition(".")[2]
-            kept.device = DeviceSamples(name, functools.partial(torch.Event, name, enable_timing=True))
-        if kept.device:
-            self._profiler.use_device(self._guarded(kept.device.choose), self._guarded(kept.device.take))
+            self.use_device(DeviceSamples(name, functools.partial(torch.Event, name, enable_timing=True)))
 
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(*args: Any) -> Any:
