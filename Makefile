@@ -22,13 +22,18 @@ TIDY_changed = $(filter $(CPP),$(shell git ls-files --others --exclude-standard;
 sysconfig = $$("$(BIN)/python" -c "import sysconfig; print(sysconfig.get_path('$(1)'))")
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test check lint build clean
+.PHONY: demo test test-gpu check lint build clean
 
 demo: build $(VENV)/.torch
 	"$(BIN)/python" examples/demo.py demo_dump
 
 test: build $(VENV)/.torch $(VENV)/.test
 	$(PYTEST) $(PYTEST_ARGS)
+
+# For a GPU machine, which may have no network: it installs nothing, and takes $(PYTHON) as it is.
+test-gpu:
+	$(PYTHON) -c 'import dynascope._core, torch; assert torch.cuda.is_available(), "torch sees no GPU"'
+	DYNASCOPE_TEST_DEVICE=cuda $(PYTHON) -m pytest -n 4 --dist loadfile tests/gpu tests/cli/test_cluster.py $(PYTEST_ARGS)
 
 check: lint build $(VENV)/.test
 	$(PYTEST) -q -rfE --without-torch $(PYTEST_ARGS)

@@ -1,4 +1,4 @@
-"""The sections of `why` on time, memory and torch's caches."""
+"""The sections of `why` on time, CUDA graphs, memory and torch's caches."""
 
 from __future__ import annotations
 
@@ -67,6 +67,7 @@ def _at(place: Place | None) -> Line:
 
 def resource_sections(diagnosis: Diagnosis, everything: bool) -> Iterator[Section]:
     most = sys.maxsize if everything else _MOST_LINES
+    yield Section("CUDA graphs", [*map(_remark, diagnosis.cuda_graphs)])
     if diagnosis.profile or everything:
         total = byte_size(int(sum(remark.amount for remark in diagnosis.saved)))
         yield Section(f"Saved for backward: {total}", [_remark(each) for each in diagnosis.saved[:most]])

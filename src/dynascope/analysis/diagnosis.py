@@ -9,6 +9,7 @@ from typing import TypeVar
 from dynascope.analysis.breaks import BreakGroup, group_breaks
 from dynascope.analysis.caches import CacheAnswer, cache_answers
 from dynascope.analysis.costs import FunctionCost, eager_cost, function_costs
+from dynascope.analysis.cuda_graphs import cuda_graph_remarks
 from dynascope.analysis.errors import Error, describe_error, describe_exception
 from dynascope.analysis.parts import Part, as_parts, name_ranks
 from dynascope.analysis.places import Place
@@ -89,6 +90,7 @@ class Diagnosis:
     saved: list[Remark] = field(default_factory=list)  # For backward, by line.
     compiling: list[Remark] = field(default_factory=list)  # What made it slow.
     caches: list[CacheAnswer] = field(default_factory=list)
+    cuda_graphs: list[Remark] = field(default_factory=list)  # Where they were skipped or split.
 
 
 def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
@@ -123,6 +125,7 @@ def diagnose(dumps: Sequence[Dump]) -> Diagnosis:
         saved=saved_lines(parts[0]),
         compiling=compile_remarks(parts),
         caches=cache_answers(parts),
+        cuda_graphs=cuda_graph_remarks(parts),
         problems=problems(parts),  # Last, since reading sources may add to them.
         from_log=any(recording.log for recording in recordings),
     )
@@ -174,9 +177,9 @@ def _missing_ranks(parts: Sequence[Part]) -> list[str]:
     # A log does not know how many there were.
     sizes = (part.recording.world_size or (part.recording.rank or 0) + 1 for part in parts)
     size = min(max(sizes), 2**20)
-    present = {part.label for part in parts}
+    present = {label for part in parts for label in (part.label, f"rank_{part.recording.rank}")}
     missing = [label for rank in range(size) if (label := f"rank_{rank}") not in present]
-    return [f"no dump here of {name_ranks(missing)}"] if 0 < len(missing) < size else []
+    return [f"no dump here of {name_ranks(missing)}"] if 0 < len(missing) < size and parts[0].label else []
 
 
 def blind_spots(parts: Sequence[Part]) -> list[str]:

@@ -377,6 +377,8 @@ def _other(evidence: Evidence) -> Advice:
             return _normal("a tensor that needs a gradient and one that does not each need their own graph")
         case "device":
             return _normal("each device needs its own graph")
+        case "placement":
+            return Advice(f"{whose}each placement needs its own graph", normal=bool(failure.instances_of))
         case "wrapper":
             return _normal("different functions under one wrapper share its cache, and each is compiled once")
         case "stride":

@@ -88,7 +88,7 @@ def closing_summary(folder: str | os.PathLike[str]) -> str:
         *map(items.recompile, [group for group in diagnosis.recompiles if not group.normal][:2]),
     ]
     verdict = f"{_verdict(diagnosis)}; {duration(diagnosis.totals.seconds)} of compile time."
-    run = Path(folder).parent if re.fullmatch(r"rank_\d+", Path(folder).name) else folder
+    run = Path(folder).parent if re.fullmatch(r"rank_\d+(_dp_\d+)?", Path(folder).name) else folder
     more = [[f"For causes and fixes: dynascope why {shlex.quote(os.fspath(run))}"]] * bool(
         worst or diagnosis.breaks or diagnosis.recompiles or diagnosis.profile
     )

@@ -17,6 +17,7 @@ from dynascope.builder import (
     run,
     sizes,
     slow_steps,
+    tunings,
 )
 from dynascope.builder.draft import Draft
 from dynascope.recording import Writer
@@ -73,6 +74,8 @@ _HANDLERS: dict[type, Callable[[Draft, Any], Any]] = {
     events.LoweringBegan: kernels.begin_lowering,
     events.LoweringPrinted: kernels.write_lowering,
     events.CodeGenerated: kernels.write_code,
+    events.KernelTuned: tunings.set_tuning,
+    events.CudaGraphMissed: outcomes.add_cuda_graph_gap,
 }
 
 

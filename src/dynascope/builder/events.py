@@ -17,6 +17,7 @@ from dynascope.recording.model import (
     Compilation,
     CompilerError,
     Condition,
+    CudaGraphGap,
     Fault,
     File,
     Finding,
@@ -39,6 +40,7 @@ from dynascope.recording.model import (
     Span,
     Stage,
     Symbol,
+    Tuning,
 )
 
 T = TypeVar("T")
@@ -334,6 +336,7 @@ class GraphPrinted(Event[tuple[Stage, Written]]):
     remark: str = ""  # A further sentence for the header.
     steppable: bool = False
     replaces: str = ""  # The file of the stage that this prints again.
+    title: str = ""  # A backend's own name for it.
 
 
 class Loop(NamedTuple):
@@ -456,11 +459,12 @@ class Schedule:
 
 
 class DebugBuild(NamedTuple):
-    """A C++ kernel whose file in the dump takes gdb's breakpoints."""
+    """A kernel whose file in the dump takes breakpoints: gdb's for C++, and Python's for Triton."""
 
     callee: str
     source: str
     file: Written
+    language: str
 
 
 @dataclass
@@ -473,6 +477,21 @@ class CodeGenerated(Event[tuple[Written, list[DebugBuild]]]):
     schedule: Schedule | None = None
     steppable: bool = False
     debug_kernels: bool = False
+    interpreted: bool = False  # Whether its Triton kernels go to the interpreter.
+
+
+@dataclass
+class KernelTuned(Event[None]):
+    """Takes the place of what was known of that kernel."""
+
+    graph: str
+    tuning: Tuning
+    assembly: dict[str, str] = field(default_factory=dict)  # Texts by language.
+
+
+@dataclass
+class CudaGraphMissed(Event[None]):
+    gap: CudaGraphGap
 
 
 # Numerics and timings

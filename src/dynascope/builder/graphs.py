@@ -6,6 +6,7 @@ from dynascope.builder import events, graph_size
 from dynascope.builder.draft import Draft
 from dynascope.builder.headers import header
 from dynascope.recording.model import Graph, Stage
+from dynascope.text.names import identifier
 
 _ONLY_ON_AOT_EAGER = 'none here. With backend="aot_eager", this graph takes them.'
 # The part of the file's name, what the graph is, and what to say of breakpoints if it takes none.
@@ -16,6 +17,7 @@ _STAGES = {
         'none here. With backend="eager", this graph takes them.',
     ),
     "backend": ("Backend_graph", "The graph that the backend made of the captured one", "none."),
+    "published": ("", "A graph that the backend published", "none."),
     "ddp_split": ("DDP_split", "The captured graph, cut at DDP's buckets", "none."),
     "ddp_part": ("DDP_part", "One of the parts that DDP's optimizer compiles apart", "none."),
     "before_pre_grad": ("BEFORE_PRE_GRAD", "The graph before Inductor's pre-grad passes", "none."),
@@ -77,11 +79,15 @@ def add_memory(draft: Draft, event: events.MemoryCounted) -> None:
 def write_stage(draft: Draft, event: events.GraphPrinted) -> tuple[Stage, events.Written]:
     graph = draft.changing(draft.graphs[event.graph])
     label, what, breakpoints = _STAGES[event.kind]
+    if event.title:
+        label, what = identifier(event.title), f"{what} as {{1!r}}"
     if graph.backend == "export":
         what, breakpoints = "The graph that torch.export made", "none."
     if event.steppable:
         breakpoints = f"yes, this is the code that runs on the {graph.backend} backend."
-    what = f"{what.format(event.direction)} ({graph.name}, backend {graph.backend or 'unknown'})."
+    what = (
+        f"{what.format(event.direction, event.title)} ({graph.name}, backend {graph.backend or 'unknown'})."
+    )
     opening = header(f"{what} {event.remark}", event.locations, breakpoints)
     name = event.replaces or draft.numbered(f"{graph.name}.{label}.{{}}.py")
     path = draft.write(
@@ -89,7 +95,7 @@ def write_stage(draft: Draft, event: events.GraphPrinted) -> tuple[Stage, events
     ).path
     stage = next((stage for stage in graph.stages if stage.file == path), None)
     if stage is None:
-        graph.stages.append(stage := Stage(event.kind, event.direction, path))
+        graph.stages.append(stage := Stage(event.kind, event.direction, path, title=event.title))
     stage.nodes, stage.inner_nodes = event.nodes, event.inner_nodes
     if event.kind == "captured" and not event.replaces:
         graph_size.explain(graph, stage)

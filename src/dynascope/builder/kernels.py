@@ -19,6 +19,10 @@ _CPP_BREAKPOINTS = {
     True: "yes, in gdb. The .gdb file beside this one stops here.",
     False: "in gdb, after a capture with debug_kernels=True.",
 }
+_TRITON_BREAKPOINTS = {
+    True: "yes. This kernel runs in Triton's interpreter, where a variable holds a whole block.",
+    False: "in Triton's interpreter, after a capture with debug_kernels=True.",
+}
 
 
 @dataclass
@@ -43,6 +47,10 @@ class _Lowering:
 
 class _Lowerings(dict[tuple[str, int], _Lowering]):
     pass
+
+
+class SourceFiles(dict[tuple[str, int, str], events.Written]):
+    """Each kernel's, by graph, lowering and name."""
 
 
 def begin_lowering(draft: Draft, event: events.LoweringBegan) -> int:
@@ -100,21 +108,21 @@ def write_code(draft: Draft, event: events.CodeGenerated) -> tuple[events.Writte
         for k in kernels
         if (found := wrapper.definitions.get(k.callee))
     )
-    builds = _write_sources(draft, lowering, wrapper, kernels, event.debug_kernels)
+    builds = _write_sources(draft, lowering, wrapper, kernels, event)
     if schedule and schedule.types:
         fusion.lay_out(draft, graph, lowering.direction, lowering.number, kernels, schedule)
     return file, builds
 
 
 def _write_wrapper(draft: Draft, lowering: _Lowering, event: events.CodeGenerated) -> events.Written:
-    graph = lowering.graph
+    graph, breakpoints = lowering.graph, "yes, in `call`. This is the code that runs on the inductor backend."
+    if "torch.cuda._DeviceGuard" in event.text:
+        breakpoints = "yes, in `call`, but not while a CUDA graph replays it: a replay runs no Python."
     opening = header(
         f"Inductor's code for {lowering.subject}: its kernels, and `call`, which launches them. "
         "Run this file to time it on made-up inputs.",
         lowering.locations(),
-        "yes, in `call`. This is the code that runs on the inductor backend."
-        if event.steppable
-        else "none; no running code points at this file.",
+        breakpoints if event.steppable else "none; no running code points at this file.",
     )
     name = f"{graph.name}.kernel_{lowering.number}.py"
     file = draft.write(name, opening + event.text, "output_code", graph=graph.name, steppable=event.steppable)
@@ -146,19 +154,27 @@ def _add_kernels(
 
 
 def _write_sources(
-    draft: Draft, lowering: _Lowering, wrapper: Wrapper, kernels: list[Kernel], debug_kernels: bool
+    draft: Draft, lowering: _Lowering, wrapper: Wrapper, kernels: list[Kernel], event: events.CodeGenerated
 ) -> list[events.DebugBuild]:
     uses, builds = defaultdict(list), []
     for kernel in kernels:
-        uses[kernel.callee].append(kernel)
+        found = wrapper.definitions.get(kernel.callee)
+        for callee in (found and found.members) or [kernel.callee]:
+            uses[callee].append(kernel)
+    # A multi-kernel times its members on the device.
+    interpreted = event.interpreted and not any(each.members for each in wrapper.definitions.values())
     for callee, definition in wrapper.definitions.items():
         if definition.source:
             places = [place for kernel in uses[callee] for place in kernel.locations]
-            debugged = definition.built_alone and debug_kernels
+            debugged = (
+                event.debug_kernels if definition.built_alone else interpreted and definition.is_interpretable
+            )
             file = _write_source(draft, lowering, callee, definition, places, debugged)
-            builds += [events.DebugBuild(callee, definition.source, file)] * debugged
+            builds += [events.DebugBuild(callee, definition.source, file, definition.language)] * debugged
             for kernel in uses[callee]:
-                kernel.file = file.path
+                kernel.file = kernel.file or file.path
+                kernel.variants += [file.path] * (kernel.callee != callee)
+            draft.state(SourceFiles)[lowering.graph.name, lowering.number, callee] = file
     return builds
 
 
@@ -172,6 +188,8 @@ def _write_source(
 ) -> events.Written:
     source, suffix = definition.source, definition.suffix
     breakpoints = _CPP_BREAKPOINTS[debugged] if definition.built_alone else "none."
+    if definition.is_interpretable:
+        breakpoints = _TRITON_BREAKPOINTS[debugged]
     opening = header(f"The source of {callee}, a kernel of {lowering.subject}.", places, breakpoints)
     if suffix != "py":
         opening = "".join(line.replace("#", "//", 1) for line in opening.splitlines(keepends=True))

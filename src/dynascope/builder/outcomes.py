@@ -79,3 +79,8 @@ def swallow_error(draft: Draft, event: events.ErrorSwallowed) -> None:
         else:
             draft.changing(errors[position]).suppressed = True
         return
+
+
+def add_cuda_graph_gap(draft: Draft, event: events.CudaGraphMissed) -> None:
+    if event.gap not in draft.recording.cuda_graph_gaps:
+        draft.recording.cuda_graph_gaps.append(event.gap)

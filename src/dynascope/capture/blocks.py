@@ -6,10 +6,11 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dynascope.builder import events
 from dynascope.capture.cache_keys import EarlierKeys, read_keys
 from dynascope.capture.closing import closing_message, compiled_count
 from dynascope.capture.listeners import set_open_blocks
@@ -18,7 +19,10 @@ from dynascope.capture.options import Options
 from dynascope.capture.ranks import find_rank
 from dynascope.capture.session import Session
 from dynascope.recording.folder import claim, home_of
+from dynascope.recording.loader import is_idle
 from dynascope.text.signals import raise_if_signalled, tolerating
+from dynascope.torch_internals import hooks
+from dynascope.torch_internals.patching import Call
 
 
 @dataclass(eq=False)
@@ -42,10 +46,24 @@ def is_running(session: Session) -> bool:
     return any(block.session is session for block in _open)
 
 
-def open_block(folder: Path, options: Options, observers: Sequence[type[Observer]]) -> Block:
+def open_block(
+    folder: Path, options: Options, observers: Sequence[type[Observer]], *, outermost: bool = False
+) -> Block:
+    """An `outermost` block stands for one that the main thread opened before all others."""
+
+    def follow_group(call: Call) -> Iterator[None]:
+        yield
+        with block.session.attempt("learning the process's rank"):
+            _learn_rank(block, folder, observers)
+
     with _lock:
         try:
-            return reopen(_session_for(folder, options), options, observers)
+            block = reopen(_session_for(folder, options), options, observers)
+            if outermost:
+                block.thread = threading.main_thread().ident or block.thread
+                _set_open([block, *_open[:-1]])
+            block.session.around(hooks.START_GROUP, follow_group)
+            return block
         except OSError as error:
             raise_if_signalled(error)
             cause = error.strerror or error
@@ -88,6 +106,41 @@ def close_block(block: Block, *, quiet: bool = False) -> None:
             print(session.writer.secrets.mask(message), file=sys.stderr)
 
 
+def discard_block(block: Block) -> None:
+    """Close the only block of a session that is idle, and leave no dump."""
+    with _lock:
+        session = block.session
+        session.abandon()
+        session.close_manifest()
+        _set_open([other for other in _open if other is not block])
+        for path in [path for path, other in _sessions.items() if other is session]:
+            del _sessions[path]
+        session.claim.give_up()
+
+
+def _learn_rank(block: Block, folder: Path, observers: Sequence[type[Observer]]) -> None:
+    """A dump that is still empty moves to its rank's folder. Running code points at any other."""
+    with _lock:
+        session, (rank, world_size) = block.session, find_rank()
+        recording, options = session.recording, session.options
+        if rank is None or rank == recording.rank or block not in _open:
+            return
+        if not is_idle(recording) or sum(other.session is session for other in _open) > 1:
+            session.emit(
+                events.ProcessSeen(recording.torch_version, recording.python_version, rank, world_size)
+            )
+            return
+        before = list(_open)
+        discard_block(block)
+        if options.covers(rank):
+            block.session = reopen(_session_for(folder, options), options, observers).session
+            _set_open(before)
+
+
+def is_open(block: Block) -> bool:
+    return block in _open
+
+
 def _set_open(blocks: list[Block]) -> None:
     _open[:] = blocks
     set_open_blocks([(block.session, block.thread) for block in blocks])
@@ -101,8 +154,9 @@ def _session_for(folder: Path, options: Options) -> Session:
             _sessions.pop(path).claim.release()
     if (session := _sessions.pop(key, None)) is None:
         rank, world_size = find_rank()
-        earlier = read_keys(folder / home_of(rank)) if options.use_cache else {}
-        session = Session(claim(folder, rank, world_size), rank, world_size)
+        earlier = read_keys(folder / home_of(folder, rank)) if options.use_cache else {}
+        ranks = filter(options.covers, range(world_size or 0))
+        session = Session(claim(folder, rank, ranks, options.run), rank, world_size)
         session.shared(EarlierKeys).update(earlier)
     _sessions[key] = session
     return session

@@ -16,7 +16,11 @@ def listeners() -> list[Any]:
     blocks, thread = _open, threading.get_ident()
     if thread in _aside:
         return []
-    return [session for session, opener in blocks if opener == thread] or [session for session, _ in blocks]
+    if own := [session for session, opener in blocks if opener == thread]:
+        return own
+    # Autograd's own thread compiles a backward graph under the id of its forward's compilation.
+    knowing = [session for session, _ in blocks if blocks[1:] and session.current_compilation()]
+    return knowing or [session for session, _ in blocks]
 
 
 def set_open_blocks(blocks: list[tuple[Any, int]]) -> None:

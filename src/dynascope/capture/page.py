@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import ExitStack
 from dataclasses import replace
-
-from filelock import FileLock
 
 from dynascope.capture.observer import Observer
 from dynascope.explorer.report import write_page, write_report
 from dynascope.recording import Dump, DumpError, load, load_all
-from dynascope.recording.folder import LOCKS
+from dynascope.recording.folder import LOCKS, take_lock
 from dynascope.recording.writer import PAGE
 from dynascope.text.signals import tolerating
 
@@ -48,9 +47,9 @@ class Page(Observer):
         if not all((folder / f"rank_{rank}" / PAGE).exists() for rank in range(ranks)):
             return
         # Without locks, or with one that is held too long, the command in the closing message does this.
-        with (
-            tolerating(DumpError, NotImplementedError, TimeoutError),
-            FileLock(folder / LOCKS / "page", _MERGE_SECONDS),
-        ):
+        with tolerating(DumpError, TimeoutError), ExitStack() as stack:
+            if (lock := take_lock(folder / LOCKS / "page", _MERGE_SECONDS)) is None:
+                return
+            stack.callback(lock.release)
             if all(dump.recording.complete for dump in load_all(folder, details=False)):
                 self._lines[-1] = f"For all ranks on one page, open {write_report(folder)}"

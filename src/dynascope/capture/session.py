@@ -52,6 +52,10 @@ class _Attempt(AbstractContextManager[None]):
         return os.environ.get("DYNASCOPE_STRICT") != "1"
 
 
+class _Adopted(threading.local):
+    compilation: Compilation | None = None
+
+
 class Session:
     """Outlives its block, so that a later block adds to the dump. Holds no tensor, module or graph."""
 
@@ -73,6 +77,7 @@ class Session:
         self._shared: dict[Any, Any] = {}
         self._functions: dict[int, tuple[weakref.ref[CodeType], Function]] = {}
         self._compilations: dict[int, tuple[Any, Compilation]] = {}
+        self.adopted = _Adopted()  # The compilation, where torch keeps no id of it.
         self._warned = self._has_run = False
         self.writer.secrets.learn()
         self.emit(events.ProcessSeen(str(torch.__version__), platform.python_version(), rank, world_size))
@@ -242,7 +247,7 @@ class Session:
         return self._compilations.get(id(compile_id), (None, None))[1]
 
     def current_compilation(self) -> Compilation | None:
-        return self.compilation_for(CompileContext.current_compile_id())
+        return self.compilation_for(CompileContext.current_compile_id()) or self.adopted.compilation
 
     def current_id(self) -> str:
         compilation = self.current_compilation()

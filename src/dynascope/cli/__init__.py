@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
-from collections.abc import Sequence
 from importlib import import_module
 
 from dynascope import __version__
+
+TYPE_CHECKING = False  # Every worker of a captured job imports this module.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 COMMANDS = {
     "run": "capture what torch.compile does in an unmodified program",
@@ -26,6 +28,10 @@ _MODULES = {"import": "import_logs", "try": "try_settings"}  # Where a command's
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    import argparse
+
+    if startup := sys.modules.get(f"{__name__}._startup"):
+        startup.stop()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="dynascope", description="The debugger for torch.compile.")
     parser.add_argument("--version", action="version", version=f"dynascope {__version__}")

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import atexit
 import multiprocessing.spawn
 import os
+import shlex
 import sys
 import tempfile
-import threading
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
 from dynascope._alias import alias_depyf
 from dynascope.capture.options import Options
-from dynascope.cli import _program
-from dynascope.cli._numbers import positive
+from dynascope.cli import _program, _startup
+from dynascope.cli._capture import Child, Main
+from dynascope.cli._numbers import positive, spans
 from dynascope.cli._program import parse as parse
-from dynascope.cli._trigger import WhenCompilerLoads
-from dynascope.text.signals import raise_if_signalled
 from dynascope.torch_internals.hooks import STAGES
-from dynascope.torch_internals.presence import needs_torch, require_torch
-
-if TYPE_CHECKING:
-    from dynascope.capture.blocks import Block
+from dynascope.torch_internals.presence import needs_torch
 
 DEFAULT_FOLDER = "dynascope_dump"
 
@@ -54,16 +48,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=positive,
         help=f"check the first N calls of each graph (default: {Options.numerics_calls}); implies --numerics",
     )
+    add("--ranks", metavar="LIST", type=spans, default=(), help="capture only these, such as 0 or 0,4-7")
     caching = parser.add_mutually_exclusive_group().add_argument
     caching("--use-cache", action="store_true", help="let torch use its caches; a hit hides some stages")
-    caching("--debug-kernels", action="store_true", help="build CPU kernels for gdb, without optimisation")
+    caching("--debug-kernels", action="store_true", help="build C++ kernels for gdb; interpret Triton's")
+    caching("--triton-on-cpu", action="store_true", help="write and interpret Triton kernels for CPU tensors")
 
 
-def _capture_options(args: argparse.Namespace) -> Options:
+def _capture_options(args: argparse.Namespace, run: str) -> Options:
     return Options(
         log=args.log,
         use_cache=args.use_cache,
         debug_kernels=args.debug_kernels,
+        triton_on_cpu=args.triton_on_cpu,
+        ranks=args.ranks,
+        run=run,
         passes=args.passes,
         profile=args.profile,
         numerics=args.numerics or args.numerics_calls is not None,
@@ -75,12 +74,14 @@ def _capture_options(args: argparse.Namespace) -> Options:
 
 def run(args: argparse.Namespace) -> int:
     folder = Path(os.path.abspath(args.output))  # The program may change directory.
-    if problem := _obstacle(folder):
+    lacks_triton = args.triton_on_cpu and find_spec("triton") is None
+    if problem := "--triton-on-cpu needs Triton: pip install triton" if lacks_triton else _obstacle(folder):
         print(f"dynascope: {problem}", file=sys.stderr)
         return 2
     alias_depyf()
-    _alias_in_spawned_children()
-    capture = _Capture(folder, _capture_options(args))
+    origin = _startup.new_origin()
+    _pass_to_children(args, origin)
+    capture = Main(folder, _capture_options(args, origin.partition(" ")[0]))
     try:
         _program.execute(args.program)
     except SystemExit:
@@ -110,79 +111,40 @@ def _obstacle(folder: Path) -> str:
     return ""
 
 
-class _Capture:
-    """Begins once the program has loaded torch's compiler, and lasts while any of its threads does."""
-
-    def __init__(self, folder: Path, options: Options) -> None:
-        self._folder, self._options = folder, options
-        self._process = os.getpid()
-        self._block: Block | None = None
-        self._trigger = WhenCompilerLoads(self._begin)
-
-    def note(self, error: BaseException) -> None:
-        if self._block and os.getpid() == self._process:
-            self._block.session.notify("on_exception", error)
-
-    def end_with_the_program(self) -> None:
-        if os.getpid() != self._process:
-            return  # A child that the program forked.
-        if self._trigger.cancel():
-            self._begin()  # Nothing was compiled, and an earlier run's dump must not say otherwise.
-        others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
-        # An executor's idle workers end only at exit, and Inductor keeps some.
-        if any(not (other.daemon or other.name.startswith("ThreadPoolExecutor")) for other in others):
-            atexit.register(self._end)
-        else:
-            self._end()
-
-    def _begin(self) -> None:
-        if os.getpid() != self._process:
-            return
-        try:
-            require_torch()
-            from dynascope.capture.blocks import open_block
-            from dynascope.live.observers import OBSERVERS
-
-            self._block = open_block(self._folder, self._options, OBSERVERS)
-        except Exception as error:  # This runs inside one of the program's imports.
-            raise_if_signalled(error)
-            if os.environ.get("DYNASCOPE_STRICT") == "1":
-                raise
-            _say(f"dynascope: the program runs without capture: {error}")
-
-    def _end(self) -> None:
-        if self._block is None:
-            return
-        from dynascope.analysis.why_text import closing_summary
-        from dynascope.capture.blocks import close_block
-
-        with suppress(OSError, ValueError, AttributeError):
-            sys.stdout.flush()  # On one terminal or pipe, the program's output comes before ours.
-        close_block(self._block)
-        session = self._block.session
-        if not (session.recording.compilations or session.recording.graphs or session.recording.unseen):
-            _say("  Child processes are not captured: start each under `dynascope run`, as torchrun can.")
-            return
-        with session.attempt("summing up"):
-            _say(closing_summary(session.root))
+def capture_child(words: str, origin: str) -> None:
+    """For a process that inherited its options. Raises ValueError if they are wrong."""
+    parser = _Quiet(allow_abbrev=False, add_help=False)
+    configure(parser)
+    args = parser.parse_args([] if words == "1" else shlex.split(words))
+    name, _, directory = origin.partition(" ")
+    Child(Path(os.path.abspath(os.path.join(directory, args.output))), _capture_options(args, name))
 
 
-def _say(text: str) -> None:
-    if text and sys.stderr:
-        with suppress(OSError, ValueError):  # The program may have closed the stream.
-            print(text.rstrip("\n"), file=sys.stderr)
+class _Quiet(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
 
 
-class _AliasWhenUnpickled:
-    def __reduce__(self) -> tuple[Any, ...]:
-        return alias_depyf, ()
-
-
-def _alias_in_spawned_children() -> None:
-    """multiprocessing imports the script again in each child that it spawns, `import depyf` included."""
+def _pass_to_children(args: argparse.Namespace, origin: str) -> None:
+    """Without the pauses, since a child has no terminal to pause at."""
+    flags = ("log", "passes", "profile", "numerics", "use_cache", "debug_kernels", "triton_on_cpu")
+    words = [
+        f"--output={args.output}",
+        *(f"--{flag.replace('_', '-')}" for flag in flags if getattr(args, flag)),
+    ]
+    words += [f"--numerics-calls={args.numerics_calls}"] * bool(args.numerics_calls)
+    words += [f"--ranks={','.join(f'{span[0]}-{span[-1]}' for span in args.ranks)}"] * bool(args.ranks)
+    os.environ.update({_startup.OPTIONS: shlex.join(words), _startup.ORIGIN: origin})
+    _startup.follow_forks()
     prepare = multiprocessing.spawn.get_preparation_data
 
     def get_preparation_data(name: str) -> dict[str, Any]:
-        return {**prepare(name), "dynascope": _AliasWhenUnpickled()}
+        return {**prepare(name), "dynascope": _StartWhenUnpickled()}
 
+    # Python reads no .pth file from a folder that is only on PYTHONPATH.
     multiprocessing.spawn.get_preparation_data = get_preparation_data
+
+
+class _StartWhenUnpickled:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _startup.start, ()

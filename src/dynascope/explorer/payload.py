@@ -24,6 +24,7 @@ from dynascope.analysis.recompile_advice import describe_failure
 from dynascope.analysis.resources import memory_title
 from dynascope.analysis.why_text import EFFECTS, OBSTACLES, STAGE_NAMES
 from dynascope.explorer.labels import describe_tensor
+from dynascope.parsers.assembly import kernel_lines
 from dynascope.recording import Dump, Location
 from dynascope.recording.codec import encode
 from dynascope.recording.guards import group_guards
@@ -34,7 +35,7 @@ from dynascope.text.terminal import plain
 
 MAX_FILE_CHARACTERS = 16 * 2**20
 MAX_TOTAL_CHARACTERS = 192 * 2**20  # Browsers refuse strings of about 512 Mi characters.
-_SHOWN_SUFFIXES = (".py", ".cpp", ".cu", ".h", ".txt", ".gdb", ".json", ".jsonl")
+_SHOWN_SUFFIXES = (".py", ".cpp", ".cu", ".h", ".txt", ".gdb", ".json", ".jsonl", ".ttir", ".ttgir", ".ptx")
 _LONGEST_RECORD = 2**16  # Of a log's records that are only kept. Longer ones are cache keys.
 
 
@@ -133,6 +134,12 @@ def _graph(part: Part, graph: Graph, table: _Table) -> int:
         described["unfused"] = [
             f"not fused with {each.neighbour}{f' ({each.place})' if each.place else ''}: {each.reason}"
             for each in unfused(part, kernel)
+        ]
+    for tuning, described in zip(graph.tunings, data["tunings"], strict=True):
+        described["assembly"] = [
+            (path, kernel_lines(text, path.rpartition(".")[2], part.dump.read_text(tuning.file) or ""))
+            for path in tuning.assembly
+            if (text := part.dump.read_text(path))
         ]
     for memory, described in zip(graph.memory, data["memory"], strict=True):
         described["title"] = memory_title(memory)

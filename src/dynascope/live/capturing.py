@@ -29,8 +29,11 @@ class _Capture(ContextDecorator, AbstractContextManager[None]):
     def __enter__(self) -> None:
         require_torch()
         from dynascope.capture.blocks import open_block
+        from dynascope.capture.inductor.interpreter import require_triton
         from dynascope.live.observers import OBSERVERS
 
+        if self._options.triton_on_cpu:
+            require_triton()
         self._blocks.append(open_block(Path(os.path.abspath(self._folder)), self._options, OBSERVERS))
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, *_: object) -> None:
@@ -54,6 +57,7 @@ def prepare_debug(
     numerics_calls: int = Options.numerics_calls,
     passes: bool = False,
     profile: bool = False,
+    triton_on_cpu: bool = False,
 ) -> _Capture:
     """A context manager that writes all that torch.compile does inside it to `dump_src_dir`.
 
@@ -76,6 +80,7 @@ def prepare_debug(
         log=log,
         use_cache=use_cache,
         debug_kernels=debug_kernels,
+        triton_on_cpu=triton_on_cpu,
         passes=passes,
         profile=profile,
         numerics=numerics,

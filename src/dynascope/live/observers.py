@@ -3,6 +3,7 @@
 from dynascope.capture.cache_keys import CacheKeys
 from dynascope.capture.caches import Caches
 from dynascope.capture.debugger.pauses import Pauses
+from dynascope.capture.dynamo.ahead_of_time import AheadOfTime
 from dynascope.capture.dynamo.breaks import Breaks
 from dynascope.capture.dynamo.earlier import EarlierFunctions
 from dynascope.capture.dynamo.frames import Frames
@@ -14,8 +15,10 @@ from dynascope.capture.exceptions import Exceptions
 from dynascope.capture.exports import Exports
 from dynascope.capture.fx.first_call import FirstCalls
 from dynascope.capture.fx.graphs import Graphs
+from dynascope.capture.fx.published import PublishedGraphs
 from dynascope.capture.fx.saved import Saved
 from dynascope.capture.guards.recompiles import Recompiles
+from dynascope.capture.inductor.cuda_graphs import CudaGraphs
 from dynascope.capture.inductor.slow_steps import SlowSteps
 from dynascope.capture.inductor.stages import InductorStages
 from dynascope.capture.logs import DebugLogs
@@ -33,12 +36,15 @@ OBSERVERS: tuple[type[Observer], ...] = (
     Trace,
     Timeline,
     Frames,
+    AheadOfTime,
     Graphs,
+    PublishedGraphs,
     Loops,
     Saved,
     Caches,
     CacheKeys,
     InductorStages,
+    CudaGraphs,
     Passes,
     SlowSteps,
     DebugLogs,

@@ -38,6 +38,7 @@ from dynascope.torch_internals.patching import Call
 if TYPE_CHECKING:
     from dynascope.capture.session import Session
 
+_OVERWRITES = "running a CUDA graph again would overwrite the job's outputs"
 _COMPILERS = {"fw_compiler": "forward", "inference_compiler": "forward", "bw_compiler": "backward"}
 
 
@@ -99,6 +100,8 @@ class _Hooks:
         with self._keeping():
             if subject and call.error is None and (graph := self._session.current_graph()):
                 subject.compiled = call.result
+                if graph.backend == "cudagraphs" and torch.cuda.is_initialized():
+                    refusal = _OVERWRITES
                 watch = Watch(self._host, graph.name, subject, names, footprint, refusal)
                 # Dynamo strips its own `disable` from a result before it adds one.
                 watched = self._relayed(innermost_fn(call.result), watch.around)
@@ -157,7 +160,7 @@ class _Hooks:
                 # By now an inference graph, too, draws its random numbers in Inductor's way.
                 piece.code, piece.inductor_settings = Code.of(gm, piece.direction), inductor_settings()
                 if config.triton.cudagraphs and torch.cuda.is_initialized():
-                    self._now.refusal = "running a CUDA graph again would overwrite the job's outputs"
+                    self._now.refusal = _OVERWRITES
                 is_kept = True
         outer, self._now.lowering = self._now.lowering, piece if is_kept else None
         yield
@@ -189,6 +192,15 @@ class _Hooks:
             with self._session.attempt("removing the numerics hooks"):
                 self._host.remove_hooks()
 
+    def around_capture(self, call: Call) -> Iterator[None]:
+        self._host.captures += 1
+        yield
+        self._host.captures -= call.error is not None
+
+    def around_capture_end(self, call: Call) -> Iterator[None]:
+        yield
+        self._host.captures = max(self._host.captures - 1, 0)
+
     def release(self) -> None:
         """The wrappers stay in the compiled code, but hold nothing more and only pass calls on."""
         self._host.active = False
@@ -217,6 +229,8 @@ def watching(session: Session, host: Host) -> Iterator[None]:
                 patching.patch(hook, handler, lambda: session.is_listening() and not cursor.busy)
             )
         stack.enter_context(patching.patch(hooks.COMPILE_AUTOGRAD, own.before_compiled_autograd))
+        stack.enter_context(patching.patch(hooks.BEGIN_CAPTURE, own.around_capture))
+        stack.enter_context(patching.patch(hooks.END_CAPTURE, own.around_capture_end))
         yield
 
 

@@ -59,25 +59,27 @@ def _set_autocast(settings: Sequence[tuple[str, bool, Any]]) -> None:
 
 
 class RandomState:
-    """The default generators of the CPU and of the accelerator in use."""
+    """The default generators of the CPU and of each device of the accelerator in use."""
 
     def __init__(self) -> None:
-        self._states = [(torch, torch.get_rng_state())]
+        self._states: list[tuple[Any, tuple[int, ...], Tensor]] = [(torch, (), torch.get_rng_state())]
         for kind in _kinds()[1:]:
             module = torch.get_device_module(kind)
             if getattr(module, "is_initialized", module.is_available)():
-                self._states.append((module, module.get_rng_state()))
+                self._states += [
+                    (module, (n,), module.get_rng_state(n)) for n in range(module.device_count())
+                ]
 
     def __eq__(self, other: object) -> bool:
         pairs = zip(self._states, getattr(other, "_states", ()), strict=False)
-        return isinstance(other, RandomState) and all(torch.equal(a, b) for (_, a), (_, b) in pairs)
+        return isinstance(other, RandomState) and all(torch.equal(a[2], b[2]) for a, b in pairs)
 
     def is_current(self) -> bool:
         return self == RandomState()
 
     def restore(self) -> None:
-        for module, state in self._states:
-            module.set_rng_state(state)
+        for module, device, state in self._states:
+            module.set_rng_state(state, *device)
 
 
 def require_memory(value: Any, name: str) -> None:

@@ -26,6 +26,30 @@ _EXACT = frozenset(
 )
 
 
+_PRODUCTS = frozenset(["mm", "addmm", "bmm", "baddbmm", "addbmm", "matmul", "linear"])
+_TF32_EPSILON = 2**-10
+
+
+def _may_use_tf32(name: str, inputs: list[Tensor]) -> bool:
+    """Where it is allowed, Inductor and the library each decide for themselves, and may differ."""
+    if not any(tensor.dtype == torch.float32 for tensor in inputs):
+        return False
+    if name in _PRODUCTS:
+        return _allows_tf32(torch.backends.cuda.matmul, torch.backends.cuda.matmul)
+    cudnn = torch.backends.cudnn
+    return (
+        name.startswith("convolution")
+        and inputs[0].is_cuda
+        and _allows_tf32(cudnn, getattr(cudnn, "conv", None))
+    )
+
+
+def _allows_tf32(older: Any, newer: Any) -> bool:
+    """Reading the older setting raises once the newer has been set."""
+    precision = getattr(newer, "fp32_precision", None)
+    return bool(older.allow_tf32 if precision is None else precision == "tf32")
+
+
 def fresh_results(op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> list[Tensor]:
     """The dense floating-point tensors that an operator wrote, as opposed to views that it returned."""
     old = {dispatch.storage_id(t) for t in dispatch.tensors((args, kwargs))}
@@ -88,7 +112,9 @@ class Shake(Lens):
         inputs = dispatch.tensors((args, kwargs))
         if dispatch.base_name(op).rstrip("_") in _EXACT:
             return foreign(op, *args, **kwargs)
-        if dispatch.base_name(op) in ("mm", "addmm", "bmm", "convolution", "sum", "mean", "cumsum", "mv"):
+        if _may_use_tf32(dispatch.base_name(op), inputs):
+            args = dispatch.map_leaves(torch.Tensor, self._as_tf32, args)
+        elif dispatch.base_name(op) in ("mm", "addmm", "bmm", "convolution", "sum", "mean", "cumsum", "mv"):
             # The terms of a sum are rounded too, which is all that shows when they cancel.
             args = dispatch.map_leaves(torch.Tensor, self._disturbed, args)
         result = foreign(op, *args, **kwargs)
@@ -100,13 +126,17 @@ class Shake(Lens):
     def _disturbed(self, tensor: Tensor) -> Tensor:
         return self._disturb(tensor.clone(), 1) if is_inexact(tensor) and tensor.itemsize > 2 else tensor
 
-    def _disturb(self, tensor: Tensor, terms: float) -> Tensor:
+    def _as_tf32(self, tensor: Tensor) -> Tensor:
+        is_rounded = is_inexact(tensor) and tensor.dtype == torch.float32
+        return self._disturb(tensor.clone(), 1, _TF32_EPSILON / 2) if is_rounded else tensor
+
+    def _disturb(self, tensor: Tensor, terms: float, least: float = 0.0) -> Tensor:
         real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         if terms <= 1 and torch.equal(real, real.round()):
             return tensor  # Whole numbers, such as masks and positions, come out exact.
         epsilon = torch.finfo(real.dtype).eps
         # The half-width dtypes are summed in float32, so a long sum costs them nothing more.
-        size = epsilon / 3 if real.itemsize == 2 else epsilon * max(8, math.sqrt(terms))
+        size = epsilon / 3 if real.itemsize == 2 else max(least, epsilon * max(8, math.sqrt(terms)))
         noise = torch.randn(real.shape, generator=self._generator, dtype=torch.float32, device="cpu")
         moved = real.double() * (1 + noise.to(real.device).double() * (self._sign * size))
         limit = torch.finfo(real.dtype).max

@@ -23,6 +23,7 @@ from dynascope.numerics.narrow import Compiler
 from dynascope.numerics.quiet import without_logs, without_warnings
 from dynascope.numerics.stages import Stages, Subject
 from dynascope.numerics.summary import worst_kind
+from dynascope.numerics.timing import is_capturing
 from dynascope.numerics.trait_findings import trait_findings
 from dynascope.numerics.traits import sharing
 from dynascope.recording.checks import ALREADY_WRONG
@@ -50,8 +51,14 @@ class Host:
     untimed: Callable[[], AbstractContextManager[Any]]
     active: bool = True
     seen_nan: bool = False
+    captures: int = 0  # CUDA graphs that are being recorded, by any thread.
     stand_in: Callable[[Code, Sequence[Any]], Any] | None = None  # Runs in place of every compiled graph.
     awaited: weakref.WeakSet[_Visit] = dataclasses.field(default_factory=weakref.WeakSet)  # With hooks.
+
+    @property
+    def is_capturing(self) -> bool:
+        """Reading a tensor would then break the recording, and running anything would join it."""
+        return bool(self.captures) or is_capturing()
 
     def remove_hooks(self) -> None:
         """Take our hooks off autograd's nodes. The backward passes still to come go unchecked."""
@@ -126,6 +133,11 @@ class Watch:
         if self._host.stand_in:
             call.function, call.args = self._host.stand_in, (self._subject.captured, call.args)
         if self._host.stand_in or not self._host.active or cursor.busy:
+            return
+        if self._host.is_capturing:
+            with self._host.guard():
+                self._count(self._forward)
+                self._forward.note("not compared while a CUDA graph was being captured")
             return
         lists = self._subject.lists
         given = (x for i, arg in enumerate(call.args) for x in (arg if i in lists else [arg]))
@@ -298,7 +310,7 @@ class Watch:
 
     def _hook(self, visit: _Visit, handler: Callable[..., None], where: Any) -> Any:
         def hook(gradients: Sequence[Any] = (), *_: Any) -> None:
-            if self._host.active and not visit.over:
+            if self._host.active and not visit.over and not self._host.is_capturing:
                 with self._working(self._backward):
                     handler(visit, where, gradients)
 

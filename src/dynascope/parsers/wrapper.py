@@ -14,6 +14,7 @@ _SUFFIXES = {"cpp": "cpp", "cuda": "cu", "cutlass": "cu", "rocm": "hip", "metal"
 _PYTHON = {"triton", "halide", "pallas", "cutedsl"}
 _STATEMENT = re.compile(r" *(?:def (?P<function>\w+)\(|(?:(?P<target>[\w, ()]+) = )?(?P<callee>[\w.]+)\()")
 _LONG_STRING = re.compile(r"""(r?)('{3}|"{3})""")
+_AFTER_KERNEL = re.compile(r"(\w+ = )?async_compile\.|arg_index|class |def (call|partition_\d+)\(")
 COPY = "aten.copy_"  # The one routine that the wrapper calls as a method, of its destination.
 
 
@@ -23,6 +24,14 @@ class Definition:
     source: str
     built_alone: bool = False  # A C++ kernel with a shared library to itself.
     line: int = 0
+    members: tuple[str, ...] = ()  # The kernels among which a multi-kernel chooses.
+
+    @property
+    def is_interpretable(self) -> bool:
+        """Triton's interpreter cannot run Inductor's templates, nor its form of the user's own kernels."""
+        return self.language == "triton" and not re.search(
+            r"@triton_heuristics\.(template|user_)", self.source
+        )
 
     @property
     def suffix(self) -> str:
@@ -60,7 +69,10 @@ class Wrapper:
     def _scan(self) -> None:
         """Inductor writes a statement to a line. Python's own parser would be most of reading a log."""
         functions: list[tuple[int, str]] = []  # Those around the statement, with their indentation.
-        for lines, code, strings in _statements(self.text):
+        statements = list(_statements(self.text))
+        if "\n@triton_heuristics." in self.text:
+            self.definitions.update(_inline_kernels(self.text.split("\n"), statements))
+        for lines, code, strings in statements:
             indent = len(code) - len(code.lstrip())
             while functions and functions[-1][0] >= indent:
                 functions.pop()
@@ -80,9 +92,28 @@ class Wrapper:
                     method == "cpp_pybinding",
                     next((text for text in strings if "\n" in text), ""),
                 )
-                self.definitions[match["target"]] = Definition(
-                    "cpp" if is_cpp else method, source, is_cpp, lines.start
-                )
+                named = re.findall(r"\w+", code) if method.endswith("multi_kernel") else ()
+                members = tuple(name for name in dict.fromkeys(named) if name in self.definitions)
+                language = "cpp" if is_cpp else self.definitions[members[0]].language if members else method
+                self.definitions[match["target"]] = Definition(language, source, is_cpp, lines.start, members)
+
+
+def _inline_kernels(
+    text: list[str], statements: list[tuple[range, str, list[str]]]
+) -> Iterator[tuple[str, Definition]]:
+    """Newer releases define a Triton kernel as plain code, which begins with its own imports."""
+    first = last = 0
+    name, previous, is_decorated = "", "", False
+    for lines, code, _ in [*statements, (range(0), "class ", [])]:
+        begins = code.startswith("import ") and not previous.startswith(("import ", "from "))
+        if begins or _AFTER_KERNEL.match(code):
+            if name:
+                yield name, Definition("triton", "\n".join(text[first - 1 : last]) + "\n", line=first)
+            name, first = "", lines.start
+        if is_decorated and code.startswith("def "):
+            name = code[4:].partition("(")[0]
+        is_decorated = code.startswith("@triton_heuristics.") or (is_decorated and code.startswith("@"))
+        previous, last = code, lines.stop - 1
 
 
 def _statements(text: str) -> Iterator[tuple[range, str, list[str]]]:

@@ -147,6 +147,8 @@ class _Owner:
 def make_inputs(arguments: Iterable[Argument]) -> list[Any]:
     inputs = []
     for argument in arguments:
+        if argument.type == "DTensor":
+            raise Unrunnable("its inputs are DTensors, which need the job's process group: use run --profile")
         if not argument.dtype and not argument.value:
             raise Unrunnable("one of its inputs is neither a number nor a plain tensor")
         if argument.dtype:

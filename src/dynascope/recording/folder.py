@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import os
 import platform
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +16,12 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from dynascope.recording import DumpError, Recording, Writer, load
 from dynascope.recording.ledger import LEDGER
-from dynascope.recording.loader import PART
+from dynascope.recording.loader import PART, VLLM_RANK
 from dynascope.text.signals import tolerating
 
 LOCKS = ".dynascope-locks"
 _CLAIM_SECONDS = 120
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 @dataclass
@@ -37,13 +39,25 @@ class Claim:
         if self.lock_path and self._lock is None:
             self.lock_path.parent.mkdir(parents=True, exist_ok=True)
             with tolerating(Timeout):
-                self._lock = _lock(self.lock_path, 1)  # Another process may be testing it.
+                self._lock = take_lock(self.lock_path, 1)  # Another process may be testing it.
+            if self._lock is None:
+                self.rest()
 
     def rest(self) -> None:
         if self.lock_path:
             with tolerating(OSError):  # The folder may be gone.
                 _owner_path(self.lock_path).write_text(_note(os.getpid(), self.lock_path))
         self._unlock()
+
+    def give_up(self) -> None:
+        """Remove the dump, which holds nothing."""
+        _clear(self.root)
+        if self.lock_path:
+            _run_path(self.lock_path).unlink(missing_ok=True)
+            if self.lock_path.parent.parent != self.root:
+                with tolerating(OSError):
+                    self.root.rmdir()
+        self.release()
 
     def release(self) -> None:
         if self.lock_path:
@@ -58,26 +72,31 @@ class Claim:
             lock.release()
 
 
-def home_of(rank: int | None) -> Path:
-    return Path() if rank is None else Path(f"rank_{rank}")
+def home_of(folder: Path, rank: int | None) -> Path:
+    return Path() if rank is None or VLLM_RANK.fullmatch(folder.name) else Path(f"rank_{rank}")
 
 
-def claim(folder: Path, rank: int | None, world_size: int | None) -> Claim:
-    """Take `folder`, or `rank_<N>` in it, or `process_<n>` in that if a live process has it."""
+def claim(folder: Path, rank: int | None = None, ranks: Iterable[int] = (), run: str = "") -> Claim:
+    """Take `folder`, or `rank_<N>` in it, or `process_<n>` in that if another process of this run has it.
+
+    `ranks` are all that will write here. A process is of this run if it is alive or gave the same `run`.
+    """
     (folder / LOCKS).mkdir(parents=True, exist_ok=True)
-    home = home_of(rank)
-    turn = _lock(folder / LOCKS / "claim", _CLAIM_SECONDS)
+    home = home_of(folder, rank)
+    turn = take_lock(folder / LOCKS / "claim", _CLAIM_SECONDS)
     try:
-        _sweep(folder, home, world_size or 0)
+        _sweep(folder, home, ranks, run)
         others = (home / f"process_{number}" for number in itertools.count(1))
         # Within one run, a process that has already ended keeps its dump.
         for part in itertools.chain([home], (p for p in others if not os.path.lexists(folder / p))):
-            if not _has_live_owner(_lock_path(folder, part)):
+            if not (_has_live_owner(_lock_path(folder, part)) or _is_of(run, folder, part)):
                 with tolerating(Timeout):
-                    lock = _lock(_lock_path(folder, part), 0)
+                    lock = take_lock(_lock_path(folder, part), 0)
                     break
         (folder / part).mkdir(parents=True, exist_ok=True)
         _clear(folder / part)
+        if run:
+            _run_path(_lock_path(folder, part)).write_text(run)
         return Claim(folder / part, _lock_path(folder, part), lock)
     finally:
         if turn:
@@ -89,19 +108,24 @@ def claim_whole(folder: Path) -> Iterator[None]:
     """Take `folder` for all the ranks of one run at once, clearing out any earlier run."""
     if folder.is_dir() and any(_is_live(folder, part) for part in _parts(folder, Path(), set())):
         raise DumpError(f"a running process is writing to {folder}: choose another folder")
-    taken = claim(folder, None, None)
+    taken = claim(folder)
     try:
         yield
     finally:
         taken.release()
 
 
-def _lock(path: Path, seconds: float) -> BaseFileLock | None:
+def take_lock(path: Path, seconds: float) -> BaseFileLock | None:
+    """None on a file system without locks, which still gets its dump. Raises Timeout."""
     lock = FileLock(path, thread_local=False)
     try:
         lock.acquire(timeout=seconds, poll_interval=0.01)
-    except NotImplementedError:  # A file system without locks still gets its dump.
+    except NotImplementedError:
         return None
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            return None
+        raise
     return lock
 
 
@@ -111,7 +135,7 @@ def _lock_path(folder: Path, part: Path) -> Path:
 
 def _is_live(folder: Path, part: Path) -> bool:
     try:
-        if lock := _lock(_lock_path(folder, part), 0):
+        if lock := take_lock(_lock_path(folder, part), 0):
             lock.release()
     except Timeout:
         return True
@@ -120,6 +144,21 @@ def _is_live(folder: Path, part: Path) -> bool:
 
 def _owner_path(lock_path: Path) -> Path:
     return lock_path.with_name(f"{lock_path.name}.owner")
+
+
+def _run_path(lock_path: Path) -> Path:
+    return lock_path.with_name(f"{lock_path.name}.run")
+
+
+def _is_of(run: str, folder: Path, part: Path) -> bool:
+    with tolerating(OSError, ValueError):
+        return bool(run) and _run_path(_lock_path(folder, part)).read_text() == run
+    return False
+
+
+def written_by(run: str, folder: Path) -> bool:
+    """Whether a process of that run has a dump in `folder`."""
+    return folder.is_dir() and any(_is_of(run, folder, part) for part in _parts(folder, Path(), set()))
 
 
 def _identity(process: int) -> str:
@@ -153,11 +192,11 @@ def in_use(root: Path) -> bool:
     return (folder / LOCKS).is_dir() and _is_live(folder, root.resolve().relative_to(folder))
 
 
-def _sweep(folder: Path, home: Path, world_size: int) -> None:
+def _sweep(folder: Path, home: Path, ranks: Iterable[int], run: str) -> None:
     """Remove the parts of an earlier run that this run will not replace."""
-    ours = {f"rank_{rank}" for rank in range(world_size)} - {home.name}
+    ours = {f"rank_{rank}" for rank in ranks} - {home.name}
     stale = _parts(folder, Path(), ours)
-    if any(_is_live(folder, part) for part in stale):
+    if any(_is_live(folder, part) or _is_of(run, folder, part) for part in stale):
         return  # Not an earlier run, then.
     for part in reversed(stale):
         _clear(folder / part)

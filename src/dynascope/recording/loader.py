@@ -19,6 +19,8 @@ from dynascope.recording.writer import MANIFEST, SPARE_MANIFEST
 MAX_FILE_BYTES = 512 * 2**20
 PART = re.compile(r"(rank|process)_([0-9]{1,9})")
 """Names the folders of ranks, and of processes that found the folder in use."""
+VLLM_RANK = re.compile(r"(rank)_([0-9]{1,9})_dp_[0-9]{1,9}")
+"""Names the folder that vLLM gives to each of its ranks."""
 
 
 class DumpError(Exception):
@@ -128,9 +130,18 @@ def load_all(folder: str | os.PathLike[str], *, details: bool = True) -> list[Du
             failures.append(str(error))
     if not dumps:
         raise DumpError(failures[0])
+    if dumps[1:] and dumps[0].root == root and is_idle(dumps[0].recording) and not dumps[0].problems:
+        del dumps[0]  # The process that only started the others.
     dumps[0].problems += failures
     dumps[0].damaged |= bool(failures)
     return dumps
+
+
+def is_idle(recording: Recording) -> bool:
+    """Whether the process has had nothing to do with the compiler."""
+    return not (
+        recording.compilations or recording.graphs or recording.unseen or recording.errors or recording.faults
+    )
 
 
 def holds_dump(path: str | os.PathLike[str]) -> bool:
@@ -148,7 +159,8 @@ def parts(root: Path) -> list[Path]:
     except OSError as error:
         raise DumpError(f"cannot read {root}: {error.strerror}") from None
     found = [root] if _manifest_name(root) else []
-    matches = sorted(filter(None, map(PART.fullmatch, names)), key=lambda m: (m[1], int(m[2])))
+    named = (PART.fullmatch(name) or VLLM_RANK.fullmatch(name) for name in names)
+    matches = sorted(filter(None, named), key=lambda m: (m[1], int(m[2]), m[0]))
     children = [root / match[0] for match in matches]
     inside = {child: parts(child) for child in children if child.is_dir() and not child.is_symlink()}
     # Beside one process's dump, a folder that only has such a name is the user's, as for a checkpoint.

@@ -188,6 +188,7 @@ class Stage:
     nodes: list[Node] = field(default_factory=list, metadata=BULK)
     # Of a captured graph's subgraphs, such as the branches of torch.cond; named "subgraph.node".
     inner_nodes: list[Node] = field(default_factory=list, metadata=BULK)
+    title: str = ""  # The name under which a backend published it.
 
 
 @dataclass
@@ -222,6 +223,41 @@ class Kernel:
     reads: list[str] = field(default_factory=list)  # Buffers from outside the kernel.
     writes: list[str] = field(default_factory=list)  # Buffers that outlive it.
     unfused: list[Unfused] = field(default_factory=list)
+    variants: list[DumpPath] = field(default_factory=list)  # A multi-kernel's sources; `file` is the first.
+
+
+@dataclass
+class Choice:
+    """One way to launch a kernel, or to compute an operator."""
+
+    settings: str  # Such as "XBLOCK=128, num_warps=4, num_stages=1".
+    seconds: float | None = None  # As autotuning timed it, if it did.
+    failed: bool = False
+    chosen: bool = False
+    registers: int | None = None
+    spills: int | None = None
+    shared_bytes: int | None = None
+
+
+@dataclass
+class Tuning:
+    """The launch settings of a Triton kernel, or the templates and library routines tried for an operator."""
+
+    subject: str
+    file: DumpPath = ""  # The kernel's source; empty for an operator.
+    choices: list[Choice] = field(default_factory=list)
+    assembly: list[DumpPath] = field(default_factory=list)  # The chosen one's TTIR, TTGIR and PTX.
+
+
+@dataclass
+class CudaGraphGap:
+    """Something that runs without CUDA graphs although they were asked for."""
+
+    kind: str  # skipped for a whole graph, or split for an operator.
+    reason: str = ""  # torch's.
+    graph: str = ""
+    direction: str = ""
+    location: Location | None = None
 
 
 @dataclass
@@ -246,6 +282,7 @@ class Argument:
     device: str = ""
     requires_grad: bool = False
     value: str = ""
+    type: str = ""  # The class of one that cannot.
 
 
 @dataclass
@@ -337,6 +374,7 @@ class Graph:
     operators: int = 0  # In the captured graph, if it is large.
     size_causes: list[SizeCause] = field(default_factory=list)
     memory: list[Memory] = field(default_factory=list)
+    tunings: list[Tuning] = field(default_factory=list, metadata=BULK)
 
     def stage(self, kind: str, direction: str | None = None) -> Stage | None:
         return next((s for s in self.stages if s.kind == kind and direction in (None, s.direction)), None)
@@ -652,6 +690,7 @@ class Recording:
     call_benchmarks: list[CallBenchmark] = field(default_factory=list)
     cache_lookups: list[CacheLookup] = field(default_factory=list)
     slow_steps: list[SlowStep] = field(default_factory=list)
+    cuda_graph_gaps: list[CudaGraphGap] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list, metadata=DETAIL)
     files: list[File] = field(default_factory=list)

@@ -12,6 +12,7 @@ _CHANGES = {
     "stride": "strides of {}",
     "dtype": "dtype of {}",
     "device": "device of {}",
+    "placement": "DTensor placement of {}",
     "requires_grad": "requires_grad of {}",
     "dispatch_keys": "dispatch keys of {}",
     "length": "length of {}",

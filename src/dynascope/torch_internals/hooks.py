@@ -119,6 +119,8 @@ RUN_GRAPH = Hook(
     "torch._dynamo.backends.debugging:boxed_nop", "has the graphs that aot_eager runs", ("fx_g",)
 )
 EXECUTE_FX_CODE = Hook("torch.fx.graph_module:_exec_with_source", "sees graphs of no frame", ("src",))
+PUBLISH_GRAPH = Hook("torch.fx._utils:LazyString", "sees lazy_format_graph_code, however it was imported")
+PUBLISHING = FrameRead("torch.fx._utils", "lazy_format_graph_code", "has a backend's graph", ("name", "gm"))
 LAZY_BACKWARD = Hook(
     "torch._functorch._aot_autograd.runtime_wrappers:compile_context",
     "encloses the compilation of a backward graph at its first call",
@@ -178,6 +180,42 @@ PATTERNS = {
     for kind in ("graph", "lowering", "replacement")
 }
 
+# Triton and CUDA graphs
+
+_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+LOAD_TRITON = Hook(
+    "torch._inductor.async_compile:AsyncCompile.triton",
+    "gives a kernel to Triton's interpreter",
+    ("kernel_name", "source_code", "device_str"),
+)
+TRITON_VERSION = Hook("torch.utils._triton:triton_hash_with_backend", "spares the interpreter a driver")
+FIND_CPU_DRIVER = Hook("torch._inductor.runtime.triton_helpers:set_driver_to_cpu", "spares it a warning")
+TIME_LAUNCH = Hook(f"{_TUNER}.bench", "has the time of each launch setting tried", ("self", "launcher"))
+CHOOSE_LAUNCH = Hook(f"{_TUNER}.autotune_to_one_config", "sees the choice among them", ("self",))
+REFINE_LAUNCH = Hook(f"{_TUNER}.coordinate_descent_tuning", "sees that choice refined", ("self",))
+RANK_CHOICES = Hook(
+    "torch._inductor.select_algorithm:AlgorithmSelectorCache.log_results",
+    "has the time of each template and library routine tried",
+    ("name", "input_nodes", "timings"),
+)
+SKIP_CUDA_GRAPH = Hook(
+    "torch._inductor.cudagraph_utils:log_cudagraph_skip_and_bump_counter",
+    "has the reason for running without CUDA graphs",
+    ("msg",),
+    is_imported=True,
+)
+SPLIT_CUDA_GRAPH = Hook(
+    "torch._inductor.scheduler:Scheduler.should_partition", "sees what is left out of them", ("node",)
+)
+BEGIN_CAPTURE = Hook("torch.cuda:CUDAGraph.capture_begin", "stops the numerics checks")
+END_CAPTURE = Hook("torch.cuda:CUDAGraph.capture_end", "lets them go on")
+
+# Distributed
+
+START_GROUP = Hook(
+    "torch.distributed.distributed_c10d:_update_default_pg", "learns the rank late", optional=True
+)
+
 # Caches
 
 READ_FX_CACHE = Hook(f"{_FX_CACHE}.iterate_over_candidates", "makes Inductor compile afresh")
@@ -192,6 +230,15 @@ STORE_PRECOMPILED = Hook(
 LOAD_PRECOMPILED = Hook("torch._dynamo.package:CompilePackage.install", "sees precompiled frames", ("self",))
 RUN_AHEAD_OF_TIME = Hook(
     "torch._dynamo.aot_compile:AOTCompiledFunction.__call__", "sees code from aot_compile", optional=True
+)
+COMPILE_AHEAD_OF_TIME = Hook(
+    "torch._dynamo.aot_compile:aot_compile_fullgraph",
+    "begins and ends aot_compile",
+    ("backend",),
+    optional=True,
+)
+TRACE_AHEAD_OF_TIME = Hook(
+    f"{_CONVERT}:compile_frame", "has the frame of aot_compile", ("code", "globals", "locals"), optional=True
 )
 
 AOT_COMPILING = FrameRead("torch._functorch.aot_autograd", "aot_module_simplified", "looks for a short cut")

@@ -32,18 +32,20 @@ _BACKEND_LINKS = (
 
 
 @dataclass
-class _Underway:
+class Underway:
     compilation: Compilation
     globals: dict[str, Any]
     exporting: bool
     origins: GuardOrigins
+    defers_backend: bool = False  # Dynamo calls only a stand-in for it, as under aot_compile.
+    code: CodeType | None = None  # What we gave in place of Dynamo's new code.
 
 
 class _Stack(threading.local):
     """A backend may itself call torch.compile, so compilations nest."""
 
     def __init__(self) -> None:
-        self.frames: list[_Underway] = []
+        self.frames: list[Underway] = []
 
 
 class Frames(Observer):
@@ -57,27 +59,31 @@ class Frames(Observer):
         _start_hook()
 
     def _follow_frame(self, call: Call) -> Iterator[None]:
-        session, underway = self.session, None
-        with session.shorten.within(call["globals"] or {}):
-            with session.lock, session.attempt("starting a compilation"):
-                label = frame_label(call["code"], call["locals"] or {})
-                compilation = session.begin_compilation(call["compile_id"], call["code"], label=label)
-                underway = _Underway(compilation, call["globals"], bool(call["export"]), GuardOrigins())
-                fullgraph = {"fullgraph": repr(bool(call["one_graph"]))}
-                session.emit(events.ConfigSeen(compilation.id, config.snapshot() | fullgraph))
-                session.save()
-            if underway:
-                self._stack.frames.append(underway)
+        with self.session.shorten.within(call["globals"] or {}):
+            if underway := self.begin(call, call["compile_id"]):
                 yield
-                self._stack.frames.pop()
-                self._end(underway, getattr(call.result, "guarded_code", None))
+                guarded_code = getattr(call.result, "guarded_code", None)
+                self.end(underway, guarded_code and guarded_code.guard_manager)
 
-    def _end(self, underway: _Underway, guarded_code: Any) -> None:
+    def begin(self, call: Call, compile_id: Any) -> Underway | None:
+        session, underway = self.session, None
+        with session.lock, session.attempt("starting a compilation"):
+            label = frame_label(call["code"], call["locals"] or {})
+            compilation = session.begin_compilation(compile_id, call["code"], label=label)
+            underway = Underway(compilation, call["globals"], bool(call["export"]), GuardOrigins())
+            self._stack.frames.append(underway)
+            fullgraph = {"fullgraph": repr(bool(call["one_graph"]))}
+            session.emit(events.ConfigSeen(compilation.id, config.snapshot() | fullgraph))
+            session.save()
+        return underway
+
+    def end(self, underway: Underway, guard_manager: Any) -> None:
         session, compilation = self.session, underway.compilation
+        self._stack.frames.pop()
         with session.lock:
-            if guarded_code is not None:
+            if guard_manager is not None:
                 with session.attempt("reading guards"):
-                    guards = read_guards(session, guarded_code.guard_manager, underway.origins)
+                    guards = read_guards(session, guard_manager, underway.origins)
                     session.emit(events.GuardsBuilt(compilation.id, guards))
             with session.attempt("ending a compilation"):
                 session.emit(events.CompilationEnded(compilation.id))
@@ -91,7 +97,7 @@ class Frames(Observer):
     def _follow_backend(self, call: Call) -> Iterator[None]:
         session, gm = self.session, call["gm"]
         compilation, graph = session.current_compilation(), None
-        if compilation and self._stack.frames:
+        if compilation and self._stack.frames and not self._stack.frames[-1].defers_backend:
             with session.lock, session.attempt("naming a graph"):
                 graph = self._add_graph(compilation, call["self"], gm)
         if graph is None:
@@ -110,37 +116,49 @@ class Frames(Observer):
         backend, options = backend_name(output.compiler_fn), _backend_options(output.compiler_fn)
         return self.session.emit(events.GraphCaptured(name, compilation.id, backend, options))
 
+    def has_given(self, code: CodeType) -> bool:
+        return any(underway.code is code for underway in self._stack.frames[-1:])
+
     def on_new_code(self, original: CodeType, transformed: CodeType) -> CodeType:
         if not self._stack.frames:
             return transformed
         underway = self._stack.frames[-1]
         frame = Frame(underway.compilation, original, transformed, underway.globals, not underway.exporting)
         self.session.notify("on_bytecode", frame)
+        underway.code = frame.code
         return frame.code
 
 
-# One bytecode hook serves all blocks: torch loops over its hooks unlocked, so adding or removing one
+# The same bytecode hooks serve all blocks: torch loops over its hooks unlocked, so adding or removing one
 # while another thread compiles would fail that compile.
 _watchers: list[Frames] = []
 _hook: list[Any] = []
 
 
 def _start_hook() -> None:
-    if not _hook:
-        _hook.append(hooks.NEW_BYTECODE.function()(_on_new_code))
+    """Earlier hooks get one of ours on either side: they may keep the code to run it, or replace it."""
+    if _hook:
+        return
+    register, registered = hooks.NEW_BYTECODE.function(), convert_frame._bytecode_hooks
+    if registered:
+        _hook.append(register(_on_new_code))
+        registered.move_to_end(_hook[0].id, last=False)
+    _hook.append(register(_on_new_code))
 
 
 def _stop_watching(watcher: Frames) -> None:
     _watchers.remove(watcher)
     if not _watchers and convert_frame.compile_lock.acquire(blocking=False):
-        _hook.pop().remove()
+        while _hook:
+            _hook.pop().remove()
         convert_frame.compile_lock.release()
 
 
 def _on_new_code(original: CodeType, code: CodeType) -> CodeType:
     # The block that takes the breakpoints changes the code, so the others see it first.
-    for watcher in sorted(_watchers, key=lambda watcher: watcher.session.takes_breakpoints):
-        code = watcher.on_new_code(original, code)
+    if not any(watcher.has_given(code) for watcher in _watchers):
+        for watcher in sorted(_watchers, key=lambda watcher: watcher.session.takes_breakpoints):
+            code = watcher.on_new_code(original, code)
     return code
 
 

@@ -19,7 +19,6 @@ class Precompiled(Observer):
         session, task = self.session, "following precompiled code"
         session.before(hooks.STORE_PRECOMPILED, task, _store_dynamos_own)
         session.after(hooks.LOAD_PRECOMPILED, task, self._loaded)
-        session.before(hooks.RUN_AHEAD_OF_TIME, task, self._ran_ahead_of_time)
         # torch loads them when it is given the function, which may be before the block.
         find_entries = getattr(eval_frame, "_debug_get_precompile_entries", lambda code: ())
         for code in filter(None, (reference() for reference in list(convert_frame.input_codes.seen))):
@@ -35,9 +34,6 @@ class Precompiled(Observer):
         if not name.startswith("torch_dynamo_resume_in_"):
             cure = "empty that cache, or turn caching_precompile off"
             self.session.emit(events.RanUnseen(f"{name} came compiled from torch's precompile cache: {cure}"))
-
-    def _ran_ahead_of_time(self, call: Call) -> None:
-        self.session.emit(events.RanUnseen("a function ran that aot_compile had compiled ahead of time"))
 
 
 def _store_dynamos_own(call: Call) -> None:

@@ -33,7 +33,10 @@ class TransformedFiles(Observer):
 
 def record_frame(session: Session, frame: Frame) -> None:
     code = frame.code
-    name = session.numbered(f"__transformed_code_{{}}_for_{identifier(frame.original.co_name)}")
+    if earlier := frame.compilation.transformed:  # Another hook has replaced that code.
+        name = earlier.file.partition(".")[0]
+    else:
+        name = session.numbered(f"__transformed_code_{{}}_for_{identifier(frame.original.co_name)}")
     rename = _short_names(session, code)
     resumes = _record_resumes(session, frame)
     event = events.CodeTransformed(frame.compilation.id, name, "")

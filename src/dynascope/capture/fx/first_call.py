@@ -42,7 +42,7 @@ def _argument(value: Any) -> Argument:
         or value.layout != torch.strided
         or value.is_nested
     ):
-        return Argument()
+        return Argument(type=type(value).__name__)
     return Argument(
         _name(value.dtype), list(value.shape), list(value.stride()), str(value.device), value.requires_grad
     )

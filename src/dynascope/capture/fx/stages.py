@@ -45,6 +45,7 @@ def write_stage(
     will_run: bool = False,
     boxed: bool = False,
     replaces: str = "",
+    title: str = "",
 ) -> Stage:
     """With `will_run`, the file is written as `attach` will need it, so breakpoints can be set at once."""
     listing = list_graph(session, gm, boxed_code(gm).src if boxed else None)
@@ -53,7 +54,7 @@ def write_stage(
     module = try_compile(text.removeprefix(IMPORT)) if will_run else None
     is_python = module is not None if will_run else seems_python(text)
     event = events.GraphPrinted(graph.name, kind, direction, text if is_python else as_comment(text))
-    event.locations, event.replaces = listing.locations, replaces
+    event.locations, event.replaces, event.title = listing.locations, replaces, title
     event.steppable = will_run and module is not None and session.takes_breakpoints
     event.nodes = describe_nodes(session, graph, gm, kind)
     for node in event.nodes:

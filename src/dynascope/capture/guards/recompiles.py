@@ -15,11 +15,11 @@ from torch._dynamo import eval_frame
 
 from dynascope.builder import events
 from dynascope.capture.callers import call_number, call_path
-from dynascope.capture.guards import global_state, owners
+from dynascope.capture.guards import global_state, owners, placements
 from dynascope.capture.guards.check import Outcome, check
 from dynascope.capture.observer import Observer, TraceRecord
 from dynascope.capture.session import Session
-from dynascope.recording.model import Compilation, GuardFailure, Recompile
+from dynascope.recording.model import Compilation, Graph, GuardFailure, Recompile
 from dynascope.text.literals import blanked
 from dynascope.text.spelling import spell
 from dynascope.torch_internals import hooks
@@ -37,6 +37,7 @@ class _Memory:
     def __init__(self) -> None:
         self.calls = {0: 0}  # Our numbers for calls, which unlike the process's are the same in every run.
         self.owners: dict[str, owners.Owners] = {}  # By torch's id of the compilation.
+        self.placements: dict[str, dict[str, str]] = {}  # By ours.
 
 
 class _Asking(threading.local):
@@ -83,6 +84,9 @@ class Recompiles(Observer):
     def on_trace(self, record: TraceRecord) -> None:
         if record.compilation:
             self.session.emit(events.SettingsSeen(record.compilation.id, global_state.snapshot()))
+
+    def on_graph(self, graph: Graph, gm: Any, example_inputs: list[Any]) -> None:
+        self._memory.placements[graph.compilation] = placements.of_inputs(gm, example_inputs)
 
     def _note_objects(self, call: Call) -> None:
         self._memory.owners[str(call["compile_id"])] = owners.remember(call["locals"] or {})
@@ -134,12 +138,15 @@ class Recompiles(Observer):
                 for entry in newest
             )
             closest, entry = min(held, key=lambda pair: pair[0].distance)
-            recompile.failures = _varied(closest.failures)[:MAX_FAILURES]
+            compilation = session.compilation_for(entry.compile_id)
+            before = self._memory.placements.get(compilation.id, {}) if compilation else {}
+            failures = placements.restate(closest.failures, before, entry.guard_manager, scope)
+            recompile.failures = _varied(failures)[:MAX_FAILURES]
             owners.name_instances(
                 recompile.failures, self._memory.owners.get(str(entry.compile_id), {}), scope
             )
             owners.name_scheduler(recompile.failures, entry.guard_manager, scope)
-            self._tie_to_recording(recompile.failures, session.compilation_for(entry.compile_id))
+            self._tie_to_recording(recompile.failures, compilation)
         return bool(own or not entries)
 
     def _reject(self, entry: Any, code: CodeType, scope: dict[str, object], verdict: Any) -> Outcome:

@@ -7,7 +7,10 @@ from collections import defaultdict, deque
 from types import FunctionType
 from typing import Any
 
+from torch._inductor import config
+
 from dynascope.builder import events
+from dynascope.builder.kernels import SourceFiles
 from dynascope.capture.fx.stages import write_printed_stage, write_stage
 from dynascope.capture.inductor import gdb
 from dynascope.capture.inductor.ir_text import IrPrinter
@@ -26,6 +29,7 @@ class Lowering:
         self._ir: defaultdict[str, str] = defaultdict(str)
         self._print_ir = IrPrinter()
         self._debug_sources: defaultdict[str, deque[str]] = defaultdict(deque)
+        self.interpreted: dict[str, tuple[str, events.Written]] = {}  # Triton's, by name.
 
     def write_graph(self, kind: str, gm: Any) -> None:
         write_stage(self.session, self.graph, gm, kind, self.direction)
@@ -74,6 +78,10 @@ class Lowering:
         waiting = self._debug_sources[source]
         return waiting.popleft() if waiting else None
 
+    def source_files(self) -> dict[str, events.Written]:
+        files, own = self.session.draft.state(SourceFiles), (self.graph.name, self._number)
+        return {key[2]: file for key, file in files.items() if key[:2] == own}
+
     def _write_text(self, kind: str, text: str) -> None:
         self.session.emit(events.LoweringPrinted(self.graph.name, self._number, kind, text))
 
@@ -81,8 +89,13 @@ class Lowering:
         session, steppable = self.session, self.session.takes_breakpoints
         debugged = steppable and session.options.debug_kernels
         event = events.CodeGenerated(self.graph.name, self._number, text, schedule, steppable, debugged)
+        # The interpreter copies tensors to the host, which no CUDA graph can record.
+        event.interpreted = session.options.triton_on_cpu or (debugged and not config.triton.cudagraphs)
         self.wrapper, builds = session.emit(event)
-        for callee, source, file in builds:
+        for callee, source, file, language in builds:
+            if language == "triton":
+                self.interpreted[callee] = source, file
+                continue
             script = gdb.script(callee, os.path.basename(file.path), "\n" * file.header_lines + source)
             name = f"{os.path.splitext(file.path)[0]}.gdb"
             session.emit(events.FileMade(name, script, "gdb_script", graph=self.graph.name))

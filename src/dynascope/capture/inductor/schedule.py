@@ -40,6 +40,7 @@ class _Call:
     writes: list[str]
     leaders: list[str]
     writers: dict[str, int]
+    is_users: bool  # A Triton kernel that the user wrote.
 
 
 @dataclass
@@ -102,9 +103,15 @@ class Schedule:
     def close(self) -> None:
         """Complete each call's nodes, and keep only the buffers that outlive their call."""
         claimed = {node for call in self.calls for group in call.groups for node in group}
+        # Such a call is among the origins of whatever feeds it, as are the empty tensors that it fills.
+        users = {node for call in self.calls if call.is_users for group in call.groups for node in group}
+        users |= {
+            source for node in users for source in node.all_input_nodes if "empty" in str(source.target)
+        }
         for call in self.calls:
-            if not call.extern:
-                call.groups = [_with_inlined(group, claimed) for group in call.groups]
+            if not (call.extern or call.is_users):
+                groups = (_with_inlined(group, claimed) for group in call.groups)
+                call.groups = [[node for node in group if node not in users] for group in groups]
         self.outputs += self._whole(V.graph.get_output_names())
         for call in self.calls:
             call.reads = [name for name in self._whole(call.reads) if name not in call.writes]
@@ -142,7 +149,7 @@ class _Follower:
         del self._schedule.running[self._depth :]
         kind = type(node.node).__name__
         if callees:
-            self._record(callees, [node], extern=False)
+            self._record(callees, [node], extern=False, is_users=node.is_extern())
         elif type(node).__name__.startswith("Nop"):
             if parts := self._schedule._whole(self._reads([node])):
                 self._schedule.parts.update(dict.fromkeys(node.get_buffer_names(), parts))
@@ -167,7 +174,7 @@ class _Follower:
                 self._schedule.bodies[line.kernel_name] = line.kernel_body
         return [line.kernel_name for line in lines if type(line).__name__ == "KernelCallLine"]
 
-    def _record(self, callees: list[str], nodes: list[Any], *, extern: bool) -> None:
+    def _record(self, callees: list[str], nodes: list[Any], *, extern: bool, is_users: bool = False) -> None:
         for callee in callees:
             writes = [name for node in nodes for name in node.get_buffer_names()]
             self._schedule.calls.append(
@@ -175,6 +182,7 @@ class _Follower:
                     callee=callee,
                     function=V.graph.wrapper_code.launcher_fn_name,
                     extern=extern,
+                    is_users=is_users,
                     groups=[_fx_nodes(node) for node in nodes],
                     enclosing=self._schedule.running[0] if self._depth else None,
                     operations=[part.get_name() for node in nodes for part in node.get_nodes()],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -9,10 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch._inductor import config
+from torch._inductor.codecache import write
 from torch._inductor.virtualized import V
 
 from dynascope.builder import events
 from dynascope.capture.closing import some
+from dynascope.capture.inductor import interpreter
+from dynascope.capture.inductor.autotuning import Autotuning
 from dynascope.capture.inductor.lowering import Lowering
 from dynascope.capture.inductor.refusals import Refusals
 from dynascope.capture.inductor.runnable import complete
@@ -48,6 +52,7 @@ class InductorStages(Observer):
 
     def start(self) -> None:
         self._compiles = _Compiles()
+        self._autotuning = Autotuning(self.session)
         self._debug_points: dict[str, Callable[..., None]] = {
             "fx_graph": self._on_input,
             "fx_graph_transformed": self._on_post_grad,
@@ -65,6 +70,11 @@ class InductorStages(Observer):
         self.session.before(hooks.LOAD_WRAPPER, "making Inductor's wrapper steppable", self._on_loaded)
         if self.session.options.debug_kernels:
             self.session.around(hooks.BUILD_KERNEL, self._build_for_debugging)
+        if self.session.options.triton_on_cpu:
+            self.session.undo.enter_context(interpreter.triton_for_cpu())
+        if self.session.options.debug_kernels or self.session.options.triton_on_cpu:
+            # Also for what the numerics checks compile, to which the session does not listen.
+            self.session.around(hooks.LOAD_TRITON, self._interpret, lasting=True)
 
     def on_trace(self, record: TraceRecord) -> None:
         if not (current := self._current):
@@ -148,6 +158,7 @@ class InductorStages(Observer):
             cause = "it came from torch's cache" if cached else "it was compiled elsewhere"
             lowering.write_finished(compiled, cause)
         lowering.take_breakpoints(compiled.current_callable)
+        self._autotuning.take_kernels(lowering, getattr(compiled.current_callable, "__globals__", {}))
         self.session.save()
 
     def _build_for_debugging(self, call: Call) -> Iterator[None]:
@@ -157,8 +168,20 @@ class InductorStages(Observer):
             with config.patch({"aot_inductor.debug_compile": True}):
                 yield
 
+    def _interpret(self, call: Call) -> None:
+        name, source, session = call["kernel_name"], call["source_code"], self.session
+        lowering = self._current.lowering if self._current else None
+        with session.attempt("loading a kernel into Triton's interpreter"):
+            named = re.search(r"'kernel_name': '(\w+)'", source)  # `name` need not be unique.
+            if lowering and (own := lowering.interpreted.get(named[1] if named else name)):
+                path = session.path_for_debugger(own[1].path)
+                call.answer(interpreter.load(own[0], str(path), own[1].header_lines))
+            elif session.options.triton_on_cpu and call["device_str"] == "cpu":
+                call.answer(interpreter.load(source, write(source, "py")[1]))
+
     def _new_lowering(self, options: dict[str, Any]) -> Lowering:
         session = self.session
+        self._autotuning.follow()
         direction = "backward" if options.get("is_backward") else "forward"
         graph = session.current_graph()
         if graph is None:

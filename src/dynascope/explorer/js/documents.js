@@ -4,10 +4,12 @@
 // for: `location`, `nodes`, `kernels`, `calls` (a graph) or `decompiled` (a line of the decompiled code).
 // A `secondary` row, such as an input or a definition, is scrolled to only if no other row matches.
 import { languageOf, markDocstrings } from "./syntax.js";
+import { ASSEMBLY, assemblyRows, choiceNotes, sourcesOf } from "./triton.js";
 import { cached, duration, grouped, unique } from "./util.js";
 
 export const STAGE_TITLES = new Map([
   ["captured", "Captured graph"],
+  ["published", "Backend's graph"],
   ["ddp_split", "Graph split for DDP"],
   ["ddp_part", "Part for DDP"],
   ["before_pre_grad", "Graph before pre-grad passes"],
@@ -125,7 +127,7 @@ function graphDocuments(part, graph) {
   for (const stage of stages.sort((a, b) => rank(a) - rank(b))) {
     const backward = stage.direction === "backward" && stage.kind !== "backward";
     const name = (key, title) => (backward ? [`${key}.backward`, `${title}, backward`] : [key, title]);
-    const [key, title] = name(stage.kind, STAGE_TITLES.get(stage.kind) ?? stage.kind);
+    const [key, title] = name(stage.kind, stage.title ? `Backend's graph: ${stage.title}` : (STAGE_TITLES.get(stage.kind) ?? stage.kind));
     const [makeRows, more] = stageRows(part, graph, stage);
     documents.push(describeDocument(key, title, makeRows, { graph, path: stage.file, ...more }));
     const kernels =
@@ -135,6 +137,11 @@ function graphDocuments(part, graph) {
       documents.push(
         describeDocument(...name("kernels", "Kernels"), rows, { graph, kernels, drawable: true }),
       );
+      const built = graph.tunings.flatMap((tuning) => tuning.assembly.map(([path]) => path));
+      for (const language of ASSEMBLY.filter((each) => built.some((path) => path.endsWith(`.${each}`)))) {
+        const rows = () => assemblyRows(part, graph, kernels, language);
+        documents.push(describeDocument(...name(language, language.toUpperCase()), rows, { graph, language }));
+      }
     }
   }
   return documents;
@@ -188,9 +195,13 @@ function linkIR(rows, kernels) {
 function linkWrapper(rows, kernels) {
   const calls = grouped(kernels, (kernel) => kernel.callee);
   let defined;
+  let isPlain = false;
   for (const row of rows) {
     const start = row.text.match(/^(\w+) = async_compile\./);
-    if (start) defined = calls.get(start[1]);
+    // Newer releases define a Triton kernel as a plain function.
+    const plain = !defined && row.text.match(/^def (\w+)\(/);
+    if (start || plain) [defined, isPlain] = [calls.get((start || plain)[1]), Boolean(plain)];
+    else if (isPlain && /^\S/.test(row.text)) defined = undefined;
 
     if (defined) Object.assign(row, { kernels: defined, secondary: true });
     if (!start && /^('''|""")/.test(row.text)) defined = undefined;
@@ -214,11 +225,18 @@ function kernelRows(part, graph, kernels) {
   const benchmark = part.recording.benchmarks.findLast(
     (each) => each.graph === graph.name && each.direction === kernels[0].direction,
   );
-  return [...grouped(kernels, (kernel) => kernel.file || kernel).values()].flatMap((calls) => {
+  const groups = [...grouped(kernels, (kernel) => kernel.file || kernel).values()];
+  const sources = groups.flatMap((calls) => sourcesOf(calls[0]).map((file) => [calls, file]));
+  const operators = graph.tunings
+    .filter((tuning) => !tuning.file)
+    .map((tuning) => ({ text: tuning.subject, heading: "autotuned, fastest first", asides: choiceNotes(tuning) }));
+  const rows = sources.flatMap(([calls, file]) => {
     const [first] = calls;
+    const tuning = graph.tunings.find((each) => file && each.file === file);
     const time = benchmark?.kernels.find((each) => each.kernel === first.name);
     const facts = [
       unique(first.operators.map(operatorName)).join(", "),
+      first.variants.length && `variant ${first.variants.indexOf(file) + 1} of ${first.variants.length}`,
       calls.length > 1 && `called ${calls.length} times`,
       time && `${duration(time.seconds)}, ${Math.round(time.share * 100)}% of the graph's time`,
     ];
@@ -227,7 +245,8 @@ function kernelRows(part, graph, kernels) {
         text: part.lines(first.wrapper)[line - 1]?.trim() ?? "",
         number: line,
       }));
-    const source = first.file ? numberedRows(part.lines(first.file)) : call();
+    const source = file ? numberedRows(part.lines(file)) : call();
+    if (tuning) for (const row of source) row.kernelLine = `${file}:${row.number}`;
     const language = languageOf(first.file);
     // The file's header says what the heading does.
     const body = source.slice(
@@ -237,7 +256,8 @@ function kernelRows(part, graph, kernels) {
       ),
     );
     const heading = { text: first.name, heading: facts.filter(Boolean).join(" · ") || first.language };
-    heading.asides = unique(calls.flatMap((call) => call.unfused)).slice(0, 6);
+    heading.asides = [...choiceNotes(tuning), ...unique(calls.flatMap((call) => call.unfused)).slice(0, 6)];
     return [heading, ...body].map((row) => ({ ...row, kernels: calls, language }));
   });
+  return [...rows, ...operators];
 }

@@ -3,6 +3,7 @@
 // Graph nodes are the common ground. A line of source stands for the nodes whose call stack passes through it,
 // a kernel for the nodes fused into it, and two nodes correspond if they come from one captured node.
 import { blame, placeKey } from "./run.js";
+import { ASSEMBLY } from "./triton.js";
 import { cached, grouped, indexed, unique } from "./util.js";
 
 const fusedCache = new Map();
@@ -107,6 +108,11 @@ export class Selection {
     // The rows of one kernel share their list, so each is judged once.
     const verdicts = new Map();
     const has = (row) => cached(verdicts, row.kernels ?? row, () => this.hasRow(row, target.graph));
+    // Between a Triton kernel and what was built of it, lines correspond one by one.
+    const line = this.row.kernelLine;
+    const isBuilt = [this.source, target].some((each) => ASSEMBLY.includes(each.language));
+    const same = line && isBuilt ? target.rows().flatMap((row, i) => (row.kernelLine === line ? [i] : [])) : [];
+    if (same.length) return same;
     return target.rows().flatMap((row, i) => (has(row) ? [i] : []));
   }
 }

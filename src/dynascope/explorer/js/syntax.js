@@ -11,6 +11,7 @@ function grammar(comment, keywords) {
   return new RegExp(`(${comment})|(${STRING})|(${keywords})|(${NUMBER})|(${CALL})`, "g");
 }
 
+const IR = grammar(String.raw`\bloc\(.*`, String.raw`\b[a-z]+\.[a-z_]\w*`);
 const GRAMMARS = {
   python: grammar(
     "#.*",
@@ -23,6 +24,9 @@ const GRAMMARS = {
     "//.*",
     `#\\s*\\w+|${words("auto bool const constexpr double else extern float for if int int64_t long return static_cast void while")}`,
   ),
+  ttir: IR,
+  ttgir: IR,
+  ptx: grammar("//.*", String.raw`\B\.[a-z]\w*`),
   docstring: /(?!)()|(.+)/g,
   bytecode: grammar("(?!)", String.raw`^\s*[A-Z][A-Z_0-9]+\b`),
 };
