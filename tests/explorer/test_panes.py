@@ -35,7 +35,7 @@ def test_from_a_source_line_to_its_kernel_and_back(open_page, training, expect, 
     expect(headings.first).to_be_in_viewport()
     assert "tanh" in lit(page, "captured") and "abs" not in lit(page, "captured")
 
-    pane(page, "kernels").locator(".heading", has_text="cpp_fused_abs_add_div").click()
+    pane(page, "kernels").locator(".heading", has_text="cpp_fused_abs_add_div").first.click()
     expect(pane(page, "source").locator(".line.match")).to_have_text(["    x = a / (torch.abs(a) + 1)"])
     expect(pane(page, "source").locator(".line.match")).to_be_in_viewport()
     expect(page.locator(".trail")).to_contain_text(f"training.py:{line_of('torch.abs')}")

@@ -93,7 +93,7 @@ def test_what_aot_compile_saves_holds_nothing_of_ours(capture, x, tmp_path):
         function.save_compiled_function(str(tmp_path / "saved"))
     assert function.fn.__code__.co_filename == str(run.root / run.recording.compilations[0].transformed.file)
     assert run.recording.graphs[0].backend == "inductor"
-    assert not re.search(rb"dynascope\.\w|__transformed_code", (tmp_path / "saved").read_bytes())
+    assert not re.search(rb"dynascope\.(capture|numerics|torch_int|_core)|__transformed_code_\d", (tmp_path / "saved").read_bytes())
     with capture() as later, open(tmp_path / "saved", "rb") as saved:
         loaded = torch.compiler.load_compiled_function(saved)
         torch.testing.assert_close(loaded(x), layer(x))

@@ -93,9 +93,7 @@ def test_why_says_that_cuda_graphs_were_skipped(capture, torch, capsys):
         return x.sin()
 
     with capture() as run:
-        torch.compile(on_the_host, options={"triton.cudagraphs": True, "graph_partition": False})(
-            torch.ones(3)
-        )
+        torch.compile(on_the_host, backend="cudagraphs")(torch.ones(3))
     (gap,) = run.recording.cuda_graph_gaps
     assert (gap.kind, run.dump.source_line(gap.location)) == ("skipped", "return x.sin()")
     main(["why", str(run.root)])

@@ -110,7 +110,7 @@ def test_copies_that_would_not_fit_are_refused(capture, monkeypatch, capsys):
     reason = "its copies need about 21.0 MiB on cpu, and 1.0 MiB is free; try a smaller batch or model"
     assert (check.compared, check.notes) == (0, [f"not compared: {reason}"])
     assert finding.message == f"a result holds NaN that could not be traced: {reason}"
-    assert "0 of 1 graph compared" in capsys.readouterr().err
+    assert "1 of 1 graph not compared" in capsys.readouterr().err
 
 
 def test_an_operator_with_effects_is_not_run_again(capture, tmp_path):

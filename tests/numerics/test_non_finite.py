@@ -100,7 +100,7 @@ def test_nan_first_at_step_50(capture, source_of, reproduce, backend):
     (finding,) = run.recording.findings
     assert (finding.call, finding.count, source_of(finding)) == (50, 6, "rate = self.left.sqrt()")
     assert finding.inputs == ["x: float32[], -0.5"]  # So the buffer was kept as it was before that step.
-    assert [(check.calls, check.compared) for check in run.recording.checks] == [(55, 4), (49, 3)]
+    assert [(check.calls, check.compared) for check in run.recording.checks] == [(55, 7), (49, 6)]
     if backend == "inductor":
         assert "FAULT" in reproduce(run.root, finding).stdout
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -85,7 +86,7 @@ def _dense(value: Any) -> Iterator[Any]:
 
 
 def _describe(node: Any, tensor: Any) -> str:
-    maker = node.args[0] if dispatch.base_name(node.target) == "getitem" else node
+    maker = node.args[0] if node.target is operator.getitem else node
     name = dispatch.base_name(maker.meta.get("original_aten") or maker.target).strip("_")
     return (
         f"{name} {str(tensor.dtype).removeprefix('torch.')}[{', '.join(str(hint(n)) for n in tensor.shape)}]"
