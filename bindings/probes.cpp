@@ -16,8 +16,17 @@ namespace {
 
 Profiler& profiler_of(PyObject* self) { return *nb::inst_ptr<Profiler>(PyTuple_GetItem(self, 0)); }
 std::size_t number_of(PyObject* self) { return PyLong_AsSize_t(PyTuple_GetItem(self, 1)); }
-PyObject* pass_on(PyObject* self, PyObject* args, PyObject* kwargs) {
-    return PyObject_Call(PyTuple_GetItem(self, 2), args, kwargs);
+
+// As the vectorcall protocol has them, which spares each call a tuple.
+struct Arguments {
+    PyObject* const* values;
+    Py_ssize_t positional;
+    PyObject* names;
+};
+
+PyObject* pass_on(PyObject* self, const Arguments& args) {
+    return PyObject_Vectorcall(PyTuple_GetItem(self, 2), args.values,
+                               static_cast<std::size_t>(args.positional), args.names);
 }
 
 // Runs `action` with the function's exception, if any, put aside. An exception of its own takes that one's
@@ -38,10 +47,10 @@ PyObject* after(PyObject* result, const Action& action) {
 
 // For `_callback_from_stance(callback)`. The second item is (name, resolve): the callback keeps its site
 // under that name, and resolve(callback) works it out the first time.
-PyObject* call_begins(PyObject* self, PyObject* args, PyObject* kwargs) {
+PyObject* call_begins(PyObject* self, const Arguments& args) {
     Profiler& profiler = profiler_of(self);
-    PyObject* callback = PyTuple_Size(args) == 1 ? PyTuple_GetItem(args, 0) : Py_None;
-    PyObject* result = pass_on(self, args, kwargs);
+    PyObject* callback = args.positional == 1 ? *args.values : Py_None;
+    PyObject* result = pass_on(self, args);
     if (result == nullptr || !profiler.is_on || profiler.suspensions > 0 || callback == Py_None ||
         callback == Py_False)
         return result;
@@ -65,20 +74,21 @@ PyObject* call_begins(PyObject* self, PyObject* args, PyObject* kwargs) {
 }
 
 // For `_maybe_set_eval_frame`, which the frame that began a call reaches twice: at once, and at its very end.
-PyObject* call_may_end(PyObject* self, PyObject* args, PyObject* kwargs) {
+PyObject* call_may_end(PyObject* self, const Arguments& args) {
     Profiler& profiler = profiler_of(self);
     ProfiledThread* thread = profiler.measuring();
-    const bool ends = thread != nullptr && thread->timeline.ends_call(PyEval_GetFrame());
-    if (!ends) return pass_on(self, args, kwargs);
+    const bool ends =
+        thread != nullptr && !thread->timeline.is_in_graph() && thread->timeline.ends_call(PyEval_GetFrame());
+    if (!ends) return pass_on(self, args);
     thread->timeline.end_call(profiler.now());
-    return after(pass_on(self, args, kwargs), [&] { return profiler.settle(*thread); });
+    return after(pass_on(self, args), [&] { return profiler.settle(*thread); });
 }
 
-PyObject* backward_pass(PyObject* self, PyObject* args, PyObject* kwargs) {
+PyObject* backward_pass(PyObject* self, const Arguments& args) {
     Profiler& profiler = profiler_of(self);
     ProfiledThread* thread = profiler.is_on && profiler.suspensions == 0 ? &profiler.thread() : nullptr;
     if (thread == nullptr || (thread->timeline.is_idle() && thread->timeline.stretch.root.function == 0))
-        return pass_on(self, args, kwargs);
+        return pass_on(self, args);
     const bool is_outermost = thread->timeline.is_idle();
     if (is_outermost) {
         if (!profiler.begin(*thread)) return nullptr;
@@ -86,7 +96,7 @@ PyObject* backward_pass(PyObject* self, PyObject* args, PyObject* kwargs) {
         Profiler::stamp(*thread);
     }
     profiler.in_backward = thread;
-    return after(pass_on(self, args, kwargs), [&] {
+    return after(pass_on(self, args), [&] {
         if (profiler.in_backward == thread) profiler.in_backward = nullptr;
         if (!is_outermost || !thread->timeline.is_measuring()) return true;
         thread->timeline.end_call(profiler.now());
@@ -95,7 +105,7 @@ PyObject* backward_pass(PyObject* self, PyObject* args, PyObject* kwargs) {
 }
 
 template <auto event>
-PyObject* guard(PyObject* self, PyObject* /*args*/, PyObject* /*kwargs*/) {
+PyObject* guard(PyObject* self, const Arguments& /*args*/) {
     Profiler& profiler = profiler_of(self);
     if (ProfiledThread* thread = profiler.measuring()) {
         if (thread->timeline.is_full()) {  // Saving runs Python code, whose errors a guard would swallow.
@@ -118,10 +128,10 @@ ProfiledThread* working_for(Profiler& profiler) {
                : nullptr;
 }
 
-PyObject* graph(PyObject* self, PyObject* args, PyObject* kwargs) {
+PyObject* graph(PyObject* self, const Arguments& args) {
     Profiler& profiler = profiler_of(self);
     ProfiledThread* thread = working_for(profiler);
-    if (thread == nullptr) return pass_on(self, args, kwargs);
+    if (thread == nullptr) return pass_on(self, args);
     ProfiledGraph& ran = profiler.graphs[number_of(self)];
     profile::Stretch& stretch = thread->timeline.stretch;
     stretch.is_warm_up |= ran.warm_runs > 0;
@@ -134,43 +144,49 @@ PyObject* graph(PyObject* self, PyObject* args, PyObject* kwargs) {
     }
     const std::size_t mark = thread->timeline.enter_graph(ran.site, ran.entry, profiler.now());
     Profiler::stamp(*thread);
-    return after(pass_on(self, args, kwargs), [&] {
+    return after(pass_on(self, args), [&] {
         if (thread->timeline.is_idle()) return true;
         thread->timeline.leave(mark, profiler.now());
         return profiler.settle(*thread);
     });
 }
 
-PyObject* kernel(PyObject* self, PyObject* args, PyObject* kwargs) {
+PyObject* kernel(PyObject* self, const Arguments& args) {
     Profiler& profiler = profiler_of(self);
     ProfiledThread* thread = working_for(profiler);
     if (thread == nullptr || !thread->timeline.is_in_graph() || thread->timeline.is_full())
-        return pass_on(self, args, kwargs);
+        return pass_on(self, args);
     const std::size_t mark =
         thread->timeline.enter_kernel(static_cast<profile::Site>(number_of(self)), profiler.now());
     Profiler::stamp(*thread);
-    return after(pass_on(self, args, kwargs), [&] {
+    return after(pass_on(self, args), [&] {
         thread->timeline.leave(mark, profiler.now());
         Profiler::stamp(*thread);
         return true;
     });
 }
 
-PyMethodDef describe(const char* name, PyCFunctionWithKeywords function) {
+template <auto probe>
+PyObject* called(PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* names) {
+    return probe(self, {values, positional, names});
+}
+
+template <auto probe>
+PyMethodDef describe(const char* name) {
     // The C API takes every kind of function as a PyCFunction.
-    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
-            METH_VARARGS | METH_KEYWORDS, nullptr};
+    return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(called<probe>)),
+            METH_FASTCALL | METH_KEYWORDS, nullptr};
 }
 
 nb::object make_probe(std::string_view kind, nb::handle_t<Profiler> profiler, const nb::object& subject,
                       const nb::object& function) {
-    static std::array kinds{describe("call_begins", call_begins),
-                            describe("call_may_end", call_may_end),
-                            describe("backward_pass", backward_pass),
-                            describe("check", guard<&profile::Timeline::check>),
-                            describe("take", guard<&profile::Timeline::take>),
-                            describe("graph", graph),
-                            describe("kernel", kernel)};
+    static std::array kinds{describe<call_begins>("call_begins"),
+                            describe<call_may_end>("call_may_end"),
+                            describe<backward_pass>("backward_pass"),
+                            describe<guard<&profile::Timeline::check>>("check"),
+                            describe<guard<&profile::Timeline::take>>("take"),
+                            describe<graph>("graph"),
+                            describe<kernel>("kernel")};
     const auto found =
         std::ranges::find_if(kinds, [kind](const PyMethodDef& each) { return kind == each.ml_name; });
     if (found == kinds.end()) throw nb::value_error("there is no such kind of probe");

@@ -173,18 +173,20 @@ def patch_attribute(
 
 @contextmanager
 def replace(hook: Hook, make: Callable[[Any], Any]) -> Iterator[None]:
-    """Put `make(function)` in a function's place, where a handler would cost too much."""
+    """Put `make(function)` in a function's place, where a handler would cost too much.
+
+    If a later patch still covers it at the end, it stays, and must then only pass calls on.
+    """
     with _lock:
         owner, original = hook.owner(), hook.function()
-        patched, layer = _Patch(make(original)), _Layer(original, lambda _: None)
-        patched._layer, layer.below = layer, original
-        setattr(owner, hook.name, patched)
+        setattr(owner, hook.name, made := make(original))
     try:
         yield
     finally:
         with _lock:
-            layer.is_undone = True
-            _peel(owner, hook.name)
+            if hook.function() is made:
+                setattr(owner, hook.name, original)
+                _peel(owner, hook.name)
 
 
 @contextmanager
