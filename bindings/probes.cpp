@@ -65,6 +65,7 @@ PyObject* call_begins(PyObject* self, const Arguments& args) {
         ProfiledThread& thread = profiler.thread();
         if (thread.timeline.is_idle() ? !profiler.begin(thread) : !thread.timeline.is_measuring())
             return PyErr_Occurred() == nullptr;
+        thread.only_callback = thread.timeline.is_idle() ? callback : nullptr;
         const PyFrameObject* caller = PyEval_GetFrame();
         thread.timeline.begin_call(static_cast<profile::Site>(PyLong_AsSize_t(site.ptr())), caller,
                                    profiler.now());
@@ -77,9 +78,11 @@ PyObject* call_begins(PyObject* self, const Arguments& args) {
 PyObject* call_may_end(PyObject* self, const Arguments& args) {
     Profiler& profiler = profiler_of(self);
     ProfiledThread* thread = profiler.measuring();
-    const bool ends =
-        thread != nullptr && !thread->timeline.is_in_graph() && thread->timeline.ends_call(PyEval_GetFrame());
-    if (!ends) return pass_on(self, args);
+    // Asking for the frame makes an object of it, so first rule out the wrappers inside the call.
+    const bool is_inside =
+        thread == nullptr || thread->timeline.is_in_graph() ||
+        (args.positional == 1 && *args.values == thread->only_callback && thread->timeline.has_started());
+    if (is_inside || !thread->timeline.ends_call(PyEval_GetFrame())) return pass_on(self, args);
     thread->timeline.end_call(profiler.now());
     return after(pass_on(self, args), [&] { return profiler.settle(*thread); });
 }

@@ -12,6 +12,7 @@ namespace dynascope {
 
 struct ProfiledThread {
     profile::Timeline timeline;
+    const void* only_callback = nullptr;  // Dynamo's, of the open call, unless that has made another.
     nanobind::object stamps;  // While a call is timed on a device: a list of callables, one for each segment.
     std::size_t stamped = 0;
 };

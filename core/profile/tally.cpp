@@ -9,6 +9,7 @@ namespace dynascope::profile {
 namespace {
 
 constexpr int mantissa_bits = 6;
+constexpr int buckets_per_doubling = 1 << (mantissa_bits - 1);
 
 void settle(Account& account, const Stretch& stretch) {
     const Sum added = std::exchange(account.pending, {});
@@ -24,17 +25,26 @@ void settle(Account& account, const Stretch& stretch) {
 void Spread::add(Nanoseconds length) {
     const auto value = static_cast<std::uint64_t>(std::max<Nanoseconds>(length, 0));
     const int shift = std::max(static_cast<int>(std::bit_width(value)) - mantissa_bits, 0);
-    ++buckets_[(shift << mantissa_bits) + static_cast<int>(value >> shift)];
+    const int bucket = (shift * buckets_per_doubling) + static_cast<int>(value >> shift);
+    if (buckets_.empty()) lowest_ = bucket;
+    if (bucket < lowest_) {
+        buckets_.insert(buckets_.begin(), static_cast<std::size_t>(std::exchange(lowest_, bucket) - bucket),
+                        0);
+    }
+    const auto index = static_cast<std::size_t>(bucket - lowest_);
+    if (index >= buckets_.size()) buckets_.resize(index + 1);
+    ++buckets_[index];
     ++size_;
 }
 
 double Spread::quantile(double share) const {
     std::uint64_t seen = 0;
-    for (const auto& [bucket, count] : buckets_) {
-        seen += count;
+    for (std::size_t index = 0; index < buckets_.size(); ++index) {
+        seen += buckets_[index];
         if (static_cast<double>(seen) < share * static_cast<double>(size_)) continue;
-        const int shift = bucket >> mantissa_bits;
-        return std::ldexp((bucket & ((1 << mantissa_bits) - 1)) + (shift > 0 ? 0.5 : 0.0), shift);
+        const int bucket = lowest_ + static_cast<int>(index);
+        const int shift = std::max((bucket / buckets_per_doubling) - 1, 0);
+        return std::ldexp(bucket - (shift * buckets_per_doubling) + (shift > 0 ? 0.5 : 0.0), shift);
     }
     return 0;
 }

@@ -40,7 +40,8 @@ class Spread {
     [[nodiscard]] std::uint64_t size() const { return size_; }
 
   private:
-    std::map<int, std::uint64_t> buckets_;
+    std::vector<std::uint64_t> buckets_;  // From the lowest in use to the highest.
+    int lowest_ = 0;
     std::uint64_t size_ = 0;
 };
 

@@ -46,6 +46,7 @@ class Timeline {
 
     [[nodiscard]] bool is_idle() const { return levels_.empty(); }
     [[nodiscard]] bool is_measuring() const { return !is_idle() && levels_.back().kind != Kind::pause; }
+    [[nodiscard]] bool has_started() const { return !is_idle() && levels_.front().has_started; }
     [[nodiscard]] bool is_in_graph() const { return !is_idle() && levels_.back().kind == Kind::graph; }
     [[nodiscard]] bool is_full() const { return segments_.size() >= 2 * most_segments; }
     [[nodiscard]] const std::vector<Segment>& segments() const { return segments_; }
