@@ -1,6 +1,7 @@
 #include "profile/timeline.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace dynascope::profile {
@@ -68,7 +69,13 @@ void Timeline::check(const Entry& entry, Nanoseconds now) {
 
 void Timeline::take(const Entry& entry, Nanoseconds now) {
     if (is_looking_up(entry)) {
-        segments_.back().spot.site = entry.guards;
+        // Pauses may have cut the look-up into several segments.
+        for (Segment& segment : std::views::reverse(segments_)) {
+            if (segment.spot.site == unmeasured || segment.spot.site == compiling) continue;
+            if (segment.spot.site != entry.fallback) break;
+            segment.spot.site = entry.guards;
+            if (segment.is_new_run) break;
+        }
     } else {
         open_frame(entry);
     }

@@ -101,11 +101,28 @@ def test_each_child_that_compiles_gets_a_dump_and_the_next_run_clears_them(pytho
     assert roots(tmp_path / "dump") == ["."]
 
 
+def test_a_child_forked_before_torch_is_imported(python, tmp_path):
+    script = """
+        import os, sys
+
+        if os.fork() == 0:
+            import torch
+            torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+        else:
+            sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    result = python(*RUN, "job.py", files={"job.py": script})
+    assert result.returncode == 0, result.stderr
+    assert load_all(tmp_path / "dump")[0].recording.graphs
+
+
 def test_the_environment_switches_capture_on_for_some_ranks(python, tmp_path):
     job = {"DYNASCOPE_RUN": "-o 'the dump' --ranks 1-2", "SLURM_NTASKS": "4"}
     for rank in "01":
         python("job.py", "alone", files={"job.py": WORKERS}, env={**job, "SLURM_PROCID": rank})
     assert roots(tmp_path / "the dump") == ["rank_1"]
+    python("-c", "import torch._dynamo", env={**job, "SLURM_PROCID": "1"})
+    assert not (tmp_path / "the dump/rank_1").exists()  # It would pass for this run's.
     wrong = python("job.py", "alone", env={"DYNASCOPE_RUN": "--ranks one"})
     assert wrong.returncode == 0
     assert "runs without capture: DYNASCOPE_RUN: argument --ranks" in wrong.stderr

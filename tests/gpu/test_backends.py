@@ -93,11 +93,21 @@ def test_what_aot_compile_saves_holds_nothing_of_ours(capture, x, tmp_path):
         function.save_compiled_function(str(tmp_path / "saved"))
     assert function.fn.__code__.co_filename == str(run.root / run.recording.compilations[0].transformed.file)
     assert run.recording.graphs[0].backend == "inductor"
-    assert not re.search(rb"dynascope\.(capture|numerics|torch_int|_core)|__transformed_code_\d", (tmp_path / "saved").read_bytes())
+    assert not re.search(
+        rb"dynascope\.(capture|numerics|torch_int|_core)|__transformed_code_\d",
+        (tmp_path / "saved").read_bytes(),
+    )
     with capture() as later, open(tmp_path / "saved", "rb") as saved:
         loaded = torch.compiler.load_compiled_function(saved)
         torch.testing.assert_close(loaded(x), layer(x))
     assert later.recording.unseen == ["a function ran that aot_compile had compiled earlier"]
+
+
+def test_aot_compile_on_aot_eager_is_checked_and_timed(capture, x):
+    with capture(numerics=True) as run:
+        torch.testing.assert_close(compiled(layer, x, True, backend="aot_eager")(x), layer(x))
+    assert run.recording.checks[0].compared == 1
+    assert set(run.recording.compilations[0].seconds) == {"dynamo", "aot_autograd"}
 
 
 def test_code_that_an_earlier_hook_keeps_takes_breakpoints(capture):

@@ -1,6 +1,8 @@
 """Inductor's Triton kernels, run by Triton's interpreter."""
 
+import math
 import os
+from unittest.mock import Mock
 
 import pytest
 from debuggers import Debugpy, Pdb
@@ -52,6 +54,38 @@ def test_a_planted_wrong_kernel_is_placed(capture, interpreting, device):
     assert finding.stage == "inductor"
     assert run.dump.source_line(finding.locations[0]) == "active = scaled.relu()"
     assert finding.kernels == [kernel.name for kernel in run.recording.graphs[0].kernels]
+
+
+def test_an_index_out_of_bounds_raises(capture, interpreting, device):
+    look_up = torch.compile(lambda table, index: table[index] + 1)
+    with capture(**interpreting), pytest.raises(Exception, match="index out of bounds"):
+        look_up(torch.ones(5, 4, device=device), torch.tensor([1, 7], device=device))
+
+
+def test_what_autotuning_tried_and_chose(capture, interpreting, device, monkeypatch):
+    """torch's own autotuner chooses among made-up launchers, since timing one takes a GPU."""
+    from torch._inductor.codecache import PyCodeCache
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+    from triton import Config
+
+    def launcher(block, milliseconds):
+        facts = {"n_regs": block // 4, "n_spills": 0, "shared": 0, "cache_hash": "none"}
+        return Mock(config=Config({"XBLOCK": block}), milliseconds=milliseconds, **facts)
+
+    monkeypatch.setattr(CachingAutotuner, "bench", lambda self, launcher, *_: launcher.milliseconds)
+    with capture(**interpreting) as run:
+        torch.compile(lambda x: x.cos() * 5)(torch.ones(8, device=device))
+        (tuner,) = [
+            each for each in vars(PyCodeCache.modules[-1]).values() if isinstance(each, CachingAutotuner)
+        ]
+        tuner.launchers = [launcher(64, 3.0), launcher(128, 2.0), launcher(256, math.inf)]
+        tuner.autotune_to_one_config()
+    (tuning,) = run.recording.graphs[0].tunings
+    assert [(each.registers, each.seconds, each.failed, each.chosen) for each in tuning.choices[1:]] == [
+        (16, 0.003, False, False),
+        (32, 0.002, False, True),
+        (64, None, True, False),
+    ]
 
 
 PROGRAM = """

@@ -23,6 +23,7 @@ class Cost:
     place: Place | None = None
     compilations: list[str] = field(default_factory=list)
     timing: Timing | None = None  # Within one call.
+    lines: int = 0  # How many a kernel computes. `place` is the first.
 
 
 @dataclass
@@ -112,7 +113,13 @@ def _describe(part: Part, profile: Profile) -> FunctionCost:
         if spent.kind == "kernel":  # Like layers call one kernel from the same lines.
             what = spent.kernel.partition("#")[0] + " in backward" * (spent.direction == "backward")
             place = part.places.maybe(next(iter(spent.locations), None))
-            _add(kernels, (what, *spent.locations), Cost("kernel", what, place=place), spent, profile)
+            _add(
+                kernels,
+                (what, *spent.locations),
+                Cost("kernel", what, place=place, lines=len(spent.locations)),
+                spent,
+                profile,
+            )
     is_partial = profile.partial or any(each.before_capture for each in part.recording.compilations)
     share = None if is_partial else sum(cost.share for cost in parts.values() if cost.kind == "graph")
     taken = (spent for spent in profile.parts if spent.kind == "frame" and spent.name in part.compilations)

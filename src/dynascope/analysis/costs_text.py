@@ -13,7 +13,7 @@ from dynascope.analysis.parts import name_ranks
 from dynascope.analysis.places import Place, place_piece
 from dynascope.analysis.resources import Remark
 from dynascope.analysis.screen import INDENT, Item, Section
-from dynascope.text.terminal import Line, byte_size, clip, listed, one_line, short_time
+from dynascope.text.terminal import Line, byte_size, clip, counted, listed, one_line, short_time
 
 _MOST_PARTS = 6
 _MOST_LINES = 3
@@ -50,7 +50,11 @@ def _time_lines(function: FunctionCost, everything: bool) -> Iterator[Line]:
     )
     frames = Counter(use.function for use in function.entries)
     for name in [name for name in frames if everything or frames[name] > 1][: None if everything else 1]:
-        uses = [f"{use.compilation} {use.runs} times" for use in function.entries if use.function == name]
+        uses = [
+            f"{use.compilation} {counted(use.runs, 'time')}"
+            for use in function.entries
+            if use.function == name
+        ]
         yield [(f"  cache entries taken by {name}: {listed(uses, sys.maxsize if everything else 6)}", "dim")]
     yield from ([(f"  {note}", "dim")] for note in function.notes)
 
@@ -58,6 +62,7 @@ def _time_lines(function: FunctionCost, everything: bool) -> Iterator[Line]:
 def _cost(function: FunctionCost, cost: Cost) -> Line:
     time = short_time(cost.seconds / max(function.calls, 1))
     what = f"of the graphs, {clip(cost.what, 60)}" if cost.kind == "kernel" else clip(cost.what, 100)
+    what += f" ({cost.lines} lines)" * (cost.lines > 1)
     return [f"  {cost.share:4.0%} {time:>8}  ", (what, "yellow" * (cost.kind != "kernel")), *_at(cost.place)]
 
 

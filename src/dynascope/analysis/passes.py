@@ -38,7 +38,7 @@ def pass_title(name: str, phase: str, slot: str, follows: str) -> str:
 
 def title_of(found: Pass) -> str:
     title = pass_title(found.name, found.phase, found.slot, found.follows)
-    return f"in backward, {title}" if found.direction == "backward" else title
+    return f"{title}, in backward" if found.direction == "backward" else title
 
 
 def passes_at(part: Part, graph: Graph, here: Callable[[Location], bool]) -> Iterator[PassAnswer]:

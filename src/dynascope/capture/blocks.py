@@ -129,6 +129,12 @@ def _learn_rank(block: Block, folder: Path, observers: Sequence[type[Observer]])
             session.emit(
                 events.ProcessSeen(recording.torch_version, recording.python_version, rank, world_size)
             )
+            if not options.covers(rank):
+                text = (
+                    f"all that rank {rank} compiled after its process group started, as --ranks leaves it out"
+                )
+                session.emit(events.RanUnseen(text))
+                close_block(block, quiet=True)
             return
         before = list(_open)
         discard_block(block)

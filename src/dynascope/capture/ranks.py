@@ -18,6 +18,10 @@ def find_rank() -> tuple[int | None, int | None]:
 
     if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
         return dist.get_rank(), dist.get_world_size()
+    return launchers_rank()
+
+
+def launchers_rank() -> tuple[int | None, int | None]:
     for names in _VARIABLES:
         rank, size = (os.environ.get(name, "") for name in names)
         if rank.isdecimal() and size.isdecimal():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dynascope.capture.options import Options
+from dynascope.capture.ranks import find_rank, launchers_rank
 from dynascope.cli._trigger import WhenCompilerLoads
 from dynascope.text.signals import raise_if_signalled, tolerating
 from dynascope.torch_internals.entries import Hook
@@ -32,13 +33,19 @@ class _Process:
         if error and self._block and os.getpid() == self._process:
             self._block.session.notify("on_exception", error)
 
+    def _clear_earlier(self, rank: int | None) -> None:
+        # With use_cache, the earlier dump has the keys that explain a miss.
+        if not self._options.use_cache and self._folder.is_dir() and any(self._folder.iterdir()):
+            from dynascope.recording.folder import clear_earlier
+
+            with tolerating(OSError):
+                clear_earlier(self._folder, rank, self._options.run)
+
     def _begin(self) -> None:
         if os.getpid() != self._process:
             return
         try:
             require_torch()
-            from dynascope.capture.ranks import find_rank
-
             if self._options.covers(find_rank()[0]):
                 from dynascope.capture.blocks import open_block
                 from dynascope.live.observers import OBSERVERS
@@ -68,6 +75,8 @@ class Main(_Process):
 
     def __init__(self, folder: Path, options: Options) -> None:
         super().__init__(folder, options)
+        if launchers_rank()[0] is None:
+            self._clear_earlier(None)
         self._trigger = WhenCompilerLoads(self._begin)
 
     def end_with_the_program(self) -> None:
@@ -92,7 +101,17 @@ class Main(_Process):
             if is_launcher and set(parts(self._folder)) - {self._folder}:
                 self._sum_up_children()
                 return
+        if session and is_launcher and self._options.ranks:
+            say("dynascope: none of the ranks given to --ranks compiled anything; no other was watched.")
+            self._end_quietly()
+            return
         super()._end()
+
+    def _end_quietly(self) -> None:
+        from dynascope.capture.blocks import close_block
+
+        if self._block:
+            close_block(self._block, quiet=True)
 
     def _sum_up_children(self) -> None:
         from dynascope.explorer.report import write_report
@@ -115,6 +134,8 @@ class Child(_Process):
         super().__init__(folder, options)
         from dynascope.torch_internals import hooks, patching
 
+        if (rank := launchers_rank()[0]) is not None:
+            self._clear_earlier(rank)
         self._waiting, self._lock = ExitStack(), threading.Lock()
         self._has_begun = False
 

@@ -18,6 +18,7 @@ class WhenCompilerLoads:
     def __init__(self, action: Callable[[], None], module: str = "torch._dynamo") -> None:
         self._action, self._module = action, module
         self._importing = False
+        self._finding: set[str] = set()  # Another finder may ask all the others too.
         sys.meta_path.insert(0, self)
         self._act_if_loaded()
 
@@ -30,10 +31,14 @@ class WhenCompilerLoads:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         # Only the outermost import is followed: until it ends, modules that `action` needs are half made.
-        if self._importing or name.partition(".")[0] not in ("torch", "dynascope"):
+        if self._importing or name in self._finding or name.partition(".")[0] not in ("torch", "dynascope"):
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)  # type: ignore[arg-type]
+        self._finding.add(name)
+        try:
+            spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)  # type: ignore[arg-type]
+        finally:
+            self._finding.discard(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Followed(spec.loader, self._load)  # type: ignore[assignment]
         return spec

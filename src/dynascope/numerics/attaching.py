@@ -78,7 +78,10 @@ class _Hooks:
     def _relayed(self, function: Any, handler: patching.Handler) -> Any:
         relay = _Relay(handler)
         self._relays.add(relay)
-        return patching.interposed(function, relay)
+        relayed = patching.interposed(function, relay)
+        if getattr(function, "_boxed_call", False):  # torch's wrappers copy this from the `__dict__`.
+            vars(relayed)["_boxed_call"] = True
+        return relayed
 
     def around_backend(self, call: Call) -> Iterator[None]:
         subject = None

@@ -195,7 +195,22 @@ def in_use(root: Path) -> bool:
 def _sweep(folder: Path, home: Path, ranks: Iterable[int], run: str) -> None:
     """Remove the parts of an earlier run that this run will not replace."""
     ours = {f"rank_{rank}" for rank in ranks} - {home.name}
-    stale = _parts(folder, Path(), ours)
+    _remove(folder, _parts(folder, Path(), ours), run)
+
+
+def clear_earlier(folder: Path, rank: int | None, run: str) -> None:
+    """Remove an earlier run's dump of that rank, or of all ranks, since this run may never claim it."""
+    home = home_of(folder, rank)
+    if (folder / LOCKS).is_dir() and (folder / home).is_dir():
+        turn = take_lock(folder / LOCKS / "claim", _CLAIM_SECONDS)
+        try:
+            _remove(folder, [part for part in _parts(folder, home, set()) if part.parts], run)
+        finally:
+            if turn:
+                turn.release()
+
+
+def _remove(folder: Path, stale: list[Path], run: str) -> None:
     if any(_is_live(folder, part) or _is_of(run, folder, part) for part in stale):
         return  # Not an earlier run, then.
     for part in reversed(stale):

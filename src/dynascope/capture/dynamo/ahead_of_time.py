@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+import time
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -19,6 +22,8 @@ from dynascope.capture.observer import Frame, Observer
 from dynascope.decompiler.mapped import unmapped
 from dynascope.torch_internals import hooks
 from dynascope.torch_internals.patching import Call
+
+_NOT_PROFILED = "the profile leaves out the calls of functions from aot_compile"
 
 
 class _Backend:
@@ -64,6 +69,7 @@ class _Job:
     underway: Underway | None = None
     original: CodeType | None = None
     undo: ExitStack = field(default_factory=ExitStack)
+    microseconds: Counter[str] = field(default_factory=Counter)  # torch keeps no such metrics here.
 
 
 class _Current(threading.local):
@@ -82,6 +88,16 @@ class AheadOfTime(Observer):
             session.around(hooks.COMPILE_AHEAD_OF_TIME, self._follow_compile)
             session.before(hooks.TRACE_AHEAD_OF_TIME, "following aot_compile", self._begin)
             session.around(hooks.RUN_AHEAD_OF_TIME, self._before_run)
+            for stage, hook in (("aot_autograd", hooks.CALL_BACKEND), ("inductor", hooks.LOWER_GRAPH)):
+                session.around(hook, functools.partial(self._time, stage))
+
+    def _time(self, stage: str, call: Call | None = None) -> Iterator[None]:
+        if job := self._current.job:
+            started = time.perf_counter_ns()
+            yield
+            job.microseconds[f"{stage}_cumulative_compile_time_us"] += (
+                time.perf_counter_ns() - started
+            ) // 1000
 
     def _follow_compile(self, call: Call) -> Iterator[None]:
         backend = call["backend"]
@@ -89,11 +105,14 @@ class AheadOfTime(Observer):
             backend = call["backend"] = _Backend(backend)
         outer, self._current.job = self._current.job, _Job()
         backend.jobs.append(job := self._current.job)
-        yield
+        yield from self._time("dynamo")
         self._current.job, session = outer, self.session
         with job.undo:
             if job.underway and self._frames:
                 with session.lock, session.attempt("following aot_compile"):
+                    session.emit(
+                        events.MetricsLogged(job.underway.compilation.id, dict(job.microseconds), False)
+                    )
                     if call.error is None:
                         self._take_function(job, backend, call.result)
                 self._frames.end(job.underway, call.result and call.result._artifacts.guard_manager)
@@ -127,5 +146,7 @@ class AheadOfTime(Observer):
 
     def _before_run(self, call: Call) -> None:
         with self.session.attempt("following aot_compile"):
+            if self.session.options.profile and _NOT_PROFILED not in self.session.recording.notes:
+                self.session.emit(events.Noted(_NOT_PROFILED))
             if call.args[0].fn not in self.session.shared(_Seen):
                 self.session.emit(events.RanUnseen("a function ran that aot_compile had compiled earlier"))

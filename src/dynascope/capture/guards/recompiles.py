@@ -37,7 +37,7 @@ class _Memory:
     def __init__(self) -> None:
         self.calls = {0: 0}  # Our numbers for calls, which unlike the process's are the same in every run.
         self.owners: dict[str, owners.Owners] = {}  # By torch's id of the compilation.
-        self.placements: dict[str, dict[str, str]] = {}  # By ours.
+        self.placements: dict[str, dict[str, placements.Layout]] = {}  # By ours.
 
 
 class _Asking(threading.local):

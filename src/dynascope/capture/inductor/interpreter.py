@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -50,6 +51,7 @@ def triton_for_cpu() -> Iterator[None]:
 def load(source: str, path: str, header_lines: int = 0) -> Any:
     """The kernel that `source` defines. The file at `path` holds that from below its header."""
     _allow_calls_of_helpers()
+    _check_bounds()
     module = ModuleType("kernel")
     module.__file__ = path
     with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
@@ -67,6 +69,13 @@ def _allow_calls_of_helpers() -> None:
         return InterpretedFunction(self.fn)(*args, **kwargs)
 
     JITFunction.__call__ = interpret
+
+
+def _check_bounds() -> None:
+    """The interpreter skips `device_assert` unless it debugs, and would then read outside a tensor."""
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    builder.options = replace(builder.options, debug=True, sanitize_overflow=False)
 
 
 class _Libdevice:
