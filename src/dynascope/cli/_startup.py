@@ -58,8 +58,12 @@ def _wait_again() -> None:
 
 def _begin(options: str, origin: str) -> None:
     try:
-        from dynascope.cli.run import capture_child
+        from pathlib import Path
 
-        capture_child(options, origin)
+        from dynascope.cli._capture import Child
+        from dynascope.cli._run_options import capture_options, from_words
+
+        args, (run, _, directory) = from_words(options), origin.partition(" ")
+        Child(Path(os.path.abspath(os.path.join(directory, args.output))), capture_options(args, run))
     except Exception as error:  # This runs inside one of the program's imports.
         print(f"dynascope: the program runs without capture: {OPTIONS}: {error}", file=sys.stderr)

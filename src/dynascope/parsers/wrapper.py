@@ -105,7 +105,7 @@ def _inline_kernels(
     first = last = 0
     name, previous, is_decorated = "", "", False
     for lines, code, _ in [*statements, (range(0), "class ", [])]:
-        begins = code.startswith("import ") and not previous.startswith(("import ", "from "))
+        begins = code == "import os" or (code == "import triton" and not previous.endswith(" cache_dir"))
         if begins or _AFTER_KERNEL.match(code):
             if name:
                 yield name, Definition("triton", "\n".join(text[first - 1 : last]) + "\n", line=first)

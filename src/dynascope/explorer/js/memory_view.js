@@ -24,15 +24,23 @@ function holdings(part, graph, memory) {
     saved: memory.input_bytes > 0 && `and ${size(memory.input_bytes)} of inputs, besides parameters`,
     peak: `estimated, without the graph's inputs, while ${memory.kernel} runs`,
   }[memory.kind];
-  return [h("h3", `${size(memory.bytes)} ${memory.title} `, h("small.dim", remark)), paged(memory.lines, row, 6)];
+  return [
+    h("h3", `${size(memory.bytes)} ${memory.title} `, h("small.dim", remark)),
+    paged(memory.lines, row, 6),
+  ];
 }
 
 export function memoryView(_run, part) {
   const weight = (graph) => sum(graph.memory.map((memory) => memory.bytes));
-  const graphs = [...part.graphs.values()].filter((graph) => graph.memory.length).sort((a, b) => weight(b) - weight(a));
+  const graphs = [...part.graphs.values()]
+    .filter((graph) => graph.memory.length)
+    .sort((a, b) => weight(b) - weight(a));
   const show = (graph) =>
     section(
-      [link(graph.name, "panes", { entry: graph.compilation }), ` of ${part.compilations.get(graph.compilation).owner.label}`],
+      [
+        link(graph.name, "panes", { entry: graph.compilation }),
+        ` of ${part.compilations.get(graph.compilation).owner.label}`,
+      ],
       graph.memory.map((memory) => holdings(part, graph, memory)),
     );
   return h(

@@ -12,11 +12,16 @@ function tally(rows) {
   const count = (...changes) => rows.filter(([change]) => changes.includes(change)).length;
   const [removed, added] = [count("removed", "rewritten"), count("added", "rewritten")];
   if (!removed && !added) return h("small.dim", count("rewired") ? "rewires" : "reorders");
-  return h("small", removed > 0 && h("span.removed", `−${removed}`), added > 0 && h("span.added", ` +${added}`));
+  return h(
+    "small",
+    removed > 0 && h("span.removed", `−${removed}`),
+    added > 0 && h("span.added", ` +${added}`),
+  );
 }
 
 function passList(graph, passes, chosen) {
-  const phase = ({ phase, direction }) => [wording.phases.get(phase) ?? phase, direction].filter(Boolean).join(", ");
+  const phase = ({ phase, direction }) =>
+    [wording.phases.get(phase) ?? phase, direction].filter(Boolean).join(", ");
   const item = (each) =>
     h(
       `a.${each.name ? "" : "dim"}`,
@@ -57,7 +62,8 @@ function diffRows(part, entry, rows) {
 
 export function passesView(_run, part, route) {
   const graph = part.graphs.get(route.graph ?? "");
-  if (!graph?.passes_run) return h("p.notice", "This dump has no passes of that graph. Record them with --passes.");
+  if (!graph?.passes_run)
+    return h("p.notice", "This dump has no passes of that graph. Record them with --passes.");
   const entry = part.compilations.get(graph.compilation);
   const passes = part.bulk(graph.passes);
   const chosen = passes[Number(route.pass)] ?? passes.find((each) => each.slot) ?? passes[0];
@@ -73,7 +79,11 @@ export function passesView(_run, part, route) {
         ["Defined at", chosen.location && placeLink(part, chosen.location, { entry: entry.id })],
         ["Patterns", joined(patterns, ", ")],
       ),
-      h("div.diff", h("div.diff-row.dim", h("span", "Before"), h("span", "After")), diffRows(part, entry, chosen.rows)),
+      h(
+        "div.diff",
+        h("div.diff-row.dim", h("span", "Before"), h("span", "After")),
+        diffRows(part, entry, chosen.rows),
+      ),
     );
   return h(
     "div.page.wide",

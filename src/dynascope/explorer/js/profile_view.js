@@ -67,7 +67,11 @@ function chart(spans, chosen, choose) {
   const bars = [...spans.entries()].map(([index, span]) => {
     const visible = Math.min(span.start + span.seconds, from + width) - Math.max(span.start, from);
     const style = `left: ${share(span.start - from)}; width: ${share(visible)}; top: ${span.depth * ROW_PIXELS}px`;
-    const attributes = { style, title: `${span.name}, ${duration(span.seconds)}`, onclick: () => choose(index) };
+    const attributes = {
+      style,
+      title: `${span.name}, ${duration(span.seconds)}`,
+      onclick: () => choose(index),
+    };
     return visible >= width * NARROWEST_SHARE && h(`button.bar.${colour(span.kind)}`, attributes, span.name);
   });
   return h("div.timeline", { style: `height: ${3 * ROW_PIXELS}px` }, bars);
@@ -96,7 +100,12 @@ function step(part, cost, number, route) {
     h(
       "p.dim",
       chosen
-        ? [`${chosen.name}, ${duration(chosen.seconds)} `, chosen.location && placeLink(part, chosen.location), " ", link("Zoom out", "profile")]
+        ? [
+            `${chosen.name}, ${duration(chosen.seconds)} `,
+            chosen.location && placeLink(part, chosen.location),
+            " ",
+            link("Zoom out", "profile"),
+          ]
         : "Click a bar to zoom in.",
       " ",
       exportButton(() => traceEvents(spans), "step"),
@@ -114,11 +123,17 @@ export function profileView(_run, part, route) {
   const show = (cost, number) =>
     section(
       cost.headline,
-      h("p.dim", [cost.scope, ...cost.notes].map((text) => h("div", text))),
+      h(
+        "p.dim",
+        [cost.scope, ...cost.notes].map((text) => h("div", text)),
+      ),
       step(part, cost, number, route),
       h("h3", "Its parts, in one call"),
       paged(cost.parts, (each) => costRow(part, cost, each), 10),
-      cost.kernels.length > 0 && [h("h3", "The graphs' kernels"), paged(cost.kernels, (each) => costRow(part, cost, each), 10)],
+      cost.kernels.length > 0 && [
+        h("h3", "The graphs' kernels"),
+        paged(cost.kernels, (each) => costRow(part, cost, each), 10),
+      ],
       table(["Cache entry", "Times taken"], cost.entries.map(entry)),
     );
   return h("div.page", h("h1", "Profile ", h("small.dim", rankName(part.label))), profile.map(show));

@@ -124,7 +124,11 @@ export function timelineView(run, part, route) {
   return setChildren(
     page,
     h("h1", chosen ? [link("Timeline", "timeline"), h("span.dim", " › "), chosen.name] : "Timeline"),
-    h("p.dim", "Click a bar to zoom in. Pauses between compilations are shortened. ", exportButton(() => traceEvents(run), "compilation")),
+    h(
+      "p.dim",
+      "Click a bar to zoom in. Pauses between compilations are shortened. ",
+      exportButton(() => traceEvents(run), "compilation"),
+    ),
     chart(part, spans, chosen),
     chosen &&
       facts(
