@@ -36,7 +36,8 @@ def test_lines_are_shaded_and_kernels_say_why_they_end(profiled, open_page, expe
     page = open_page(profiled.root, "#/panes?entry=0/0&show=source,kernels")
     expect(page.locator(".line.hot", has_text="hidden = ")).to_contain_text("%")
     expect(page.locator(".line.hot", has_text="def step")).to_have_count(0)
-    expect(page.locator(".line.heading").first).to_contain_text("extern_kernels.mm is a library call")
+    page.get_by_text("Why fusion ends here").first.click()
+    expect(page.get_by_text("extern_kernels.mm is a library call").first).to_be_visible()
 
 
 def test_memory_leads_to_its_lines(profiled, open_page, expect):

@@ -89,8 +89,9 @@ def test_what_autotuning_tried_and_chose(capture, interpreting, device, monkeypa
 
 
 PROGRAM = """
-import torch, dynascope
+import torch, torch._inductor.config, dynascope
 
+torch._inductor.config.compile_threads = 2  # As users have it.
 step = torch.compile(lambda x: (x * 2).relu().sum(0))
 x = torch.tensor([[-1.0, 1.5], [3.0, 4.0]], device={device!r}, requires_grad=True)
 with dynascope.prepare_debug("dump", **{options}):

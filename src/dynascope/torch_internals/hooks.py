@@ -186,7 +186,13 @@ _TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 LOAD_TRITON = Hook(
     "torch._inductor.async_compile:AsyncCompile.triton",
     "gives a kernel to Triton's interpreter",
-    ("kernel_name", "source_code", "device_str"),
+    ("kernel_name", "source_code"),
+)
+BUILD_LEFT_OVER = Hook(
+    "torch._inductor.async_compile:AsyncCompile._precompile_module_level_kernels",
+    "keeps interpreted kernels from the compiler",
+    ("scope",),
+    optional=True,
 )
 TRITON_VERSION = Hook("torch.utils._triton:triton_hash_with_backend", "spares the interpreter a driver")
 FIND_CPU_DRIVER = Hook("torch._inductor.runtime.triton_helpers:set_driver_to_cpu", "spares it a warning")

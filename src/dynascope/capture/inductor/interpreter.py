@@ -60,6 +60,14 @@ def load(source: str, path: str, header_lines: int = 0) -> Any:
     return next(value for value in vars(module).values() if isinstance(value, hooks.TIME_LAUNCH.owner()))
 
 
+def leave_uncompiled(call: patching.Call) -> None:
+    kernels = hooks.TIME_LAUNCH.owner()
+    scope = call["scope"].items()
+    call["scope"] = {
+        name: value for name, value in scope if not (isinstance(value, kernels) and value.triton_interpret)
+    }
+
+
 def _allow_calls_of_helpers() -> None:
     """Functions such as `tl.sum` were made for the compiler at import, and calling one only raises."""
     from triton.runtime.interpreter import InterpretedFunction

@@ -75,6 +75,7 @@ class InductorStages(Observer):
         if self.session.options.debug_kernels or self.session.options.triton_on_cpu:
             # Also for what the numerics checks compile, to which the session does not listen.
             self.session.around(hooks.LOAD_TRITON, self._interpret, lasting=True)
+            self.session.around(hooks.BUILD_LEFT_OVER, interpreter.leave_uncompiled, lasting=True)
 
     def on_trace(self, record: TraceRecord) -> None:
         if not (current := self._current):
@@ -176,7 +177,7 @@ class InductorStages(Observer):
             if lowering and (own := lowering.interpreted.get(named[1] if named else name)):
                 path = session.path_for_debugger(own[1].path)
                 call.answer(interpreter.load(own[0], str(path), own[1].header_lines))
-            elif session.options.triton_on_cpu and call["device_str"] == "cpu":
+            elif session.options.triton_on_cpu and "DeviceProperties(type='cpu'" in source:
                 call.answer(interpreter.load(source, write(source, "py")[1]))
 
     def _new_lowering(self, options: dict[str, Any]) -> Lowering:

@@ -1,9 +1,9 @@
-// The overview's sections on what made compiling slow, and on torch's caches.
+// The overview's sections on CUDA graphs, on what made compiling slow, and on torch's caches.
 import { fold, h, paged } from "./dom.js";
 import { counted } from "./util.js";
 import { card, facts, placeLink, prose, quote, section, table } from "./widgets.js";
 
-export function compileSections(part, { compiling, caches }) {
+export function compileSections(part, { compiling, caches, cuda_graphs }) {
   const isStep = ({ kind }) => kind === "pass" || kind === "kernel";
   const cause = ({ text, place, remedy }) =>
     card("", text, [], place && quote(part, place), facts(["Fix", prose(remedy)]));
@@ -17,6 +17,7 @@ export function compileSections(part, { compiling, caches }) {
     ),
   ];
   return [
+    section("CUDA graphs", paged(cuda_graphs, cause, 4)),
     section(
       "What compiling spends its time on",
       paged(

@@ -256,7 +256,8 @@ function kernelRows(part, graph, kernels) {
       ),
     );
     const heading = { text: first.name, heading: facts.filter(Boolean).join(" · ") || first.language };
-    heading.asides = [...choiceNotes(tuning), ...unique(calls.flatMap((call) => call.unfused)).slice(0, 6)];
+    heading.asides = choiceNotes(tuning);
+    heading.unfused = unique(calls.flatMap((call) => call.unfused)).slice(0, 12);
     return [heading, ...body].map((row) => ({ ...row, kernels: calls, language }));
   });
   return [...rows, ...operators];

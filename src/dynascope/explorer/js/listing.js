@@ -84,6 +84,10 @@ export class Listing {
     for (const { id, label } of row.resumes ?? [])
       line.append(h("span.aside", h("a", { href: href("function", { id }) }, `→ ${label}`)));
     for (const text of row.asides ?? []) line.append(h("small", text));
+    if (row.unfused?.length) {
+      const summary = h("summary", { onclick: (event) => event.stopPropagation() }, "Why fusion ends here");
+      line.append(h("details", summary, row.unfused.map((text) => h("small", text))));
+    }
     this.decorate(row, line);
     return line;
   }

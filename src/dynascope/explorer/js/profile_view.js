@@ -23,7 +23,12 @@ function costRow(part, owner, cost) {
     "div.cost",
     h("span.amount", h("b", percent(cost.share)), ` ${duration(cost.seconds / Math.max(owner.calls, 1))}`),
     h("span.track", bar(cost.share, colour(cost.kind))),
-    h("div", cost.what, cost.place && quote(part, cost.place, { rank: part.label })),
+    h(
+      "div",
+      cost.what,
+      cost.lines > 1 && ` (${cost.lines} lines)`,
+      cost.place && quote(part, cost.place, { rank: part.label }),
+    ),
   );
 }
 
@@ -34,6 +39,9 @@ export function profileSummary(run, { profile: [first] }) {
     first.headline,
     h("p.dim", `${first.scope}. `, link("The whole profile", "profile", { rank: first.rank })),
     first.parts.slice(0, 4).map((cost) => costRow(part, first, cost)),
+    first.kernels
+      .slice(0, 2)
+      .map((cost) => costRow(part, first, { ...cost, what: `of the graphs, ${cost.what}` })),
   );
 }
 
