@@ -98,14 +98,11 @@ class _Libdevice:
 
 
 def _apply(function: Callable[..., Any], args: tuple[Any, ...], *, as_integers: bool) -> Any:
-    import numpy
     import triton.language as tl
     from triton.runtime.interpreter import TensorHandle
 
     blocks = [arg for arg in args if isinstance(arg, tl.tensor)]
-    values = [
-        torch.from_numpy(numpy.array(arg.handle.data if isinstance(arg, tl.tensor) else arg)) for arg in args
-    ]
+    values = [torch.tensor(arg.handle.data.copy() if isinstance(arg, tl.tensor) else arg) for arg in args]
     result = function(*values)
     result = result.long() if as_integers else result
     kind = tl.int1 if result.dtype == torch.bool else getattr(tl, str(result.dtype).removeprefix("torch."))
