@@ -86,6 +86,17 @@ def test_pieces_are_filed_under_their_graph(capture, x, ahead_of_time, error):
     assert len(run.recording.findings) == error
 
 
+@pytest.mark.parametrize("ahead_of_time", [False, True])
+def test_vllms_block_inside_that_of_run(capture, x, ahead_of_time):
+    with capture(numerics=True) as outer, capture() as inner:
+        compiled(layer, x, ahead_of_time, backend=piecewise(0))(x)
+    for run in (outer, inner):
+        (graph,) = run.recording.graphs
+        assert [len(kernel.locations) for kernel in graph.kernels] == [1, 1]
+        assert any(file.steppable for file in run.recording.files) == (run is inner)
+    assert outer.recording.checks[0].compared == 1
+
+
 def test_what_aot_compile_saves_holds_nothing_of_ours(capture, x, tmp_path):
     with capture(numerics=True, profile=True) as run:
         function = compiled(layer, x, True)

@@ -88,6 +88,8 @@ def _end(call: Call, steps: Any, result: Any, error: BaseException | None) -> An
 
 
 def _positions(function: Any) -> dict[str, int]:
+    while isinstance(function, _Patch):  # It hides whether the function is bound.
+        function = function._layer.original
     code = getattr(inspect.unwrap(function), "__code__", None)
     names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
     return {name: position for position, name in enumerate(names)}
