@@ -7,6 +7,7 @@ import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -39,36 +40,41 @@ class Outcome:
     seconds: float = 0.0  # Of this process's CPU, without the C++ compiler's.
 
 
-def check(name: str, backend: str, keep: Path | None = None) -> Outcome:
-    outcome, started = Outcome(name, backend), time.process_time()
-    blame = "cannot be built"
+@contextmanager
+def _trial(name: str, backend: str) -> Iterator[Outcome]:
+    """Until the block ends, the outcome's `status` is what a problem would be put down to."""
+    outcome, started = Outcome(name, backend, "cannot be built"), time.process_time()
     try:
+        yield outcome
+    except Exception as error:
+        outcome.problems.append(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+    if not outcome.problems:
+        outcome.status = "passed"
+    outcome.seconds = round(time.process_time() - started, 1)
+
+
+def check(name: str, backend: str, keep: Path | None = None) -> Outcome:
+    with _trial(name, backend) as outcome:
         model, inputs = zoo.build(name)
         _step(copy.deepcopy(model), inputs, training=True)
-        blame = "plain fails"
+        outcome.status = "plain fails"
         expected = _compiled_job(model, inputs, backend)()
-        blame = "failed"
+        outcome.status = "failed"
         with tempfile.TemporaryDirectory() as scratch:
             folder = keep / f"{name}.{backend}" if keep else Path(scratch)
             outcome.problems = list(_problems(outcome, model, inputs, expected, folder))
-    except Exception as error:
-        outcome.problems.append(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
-    if outcome.problems:
-        outcome.status = blame
-    outcome.seconds = round(time.process_time() - started, 1)
     return outcome
 
 
 def check_numerics(name: str, backend: str, keep: Path | None = None) -> Outcome:
     """A healthy model has no finding but lesser ones, and gives the same results once the checks are gone."""
-    outcome, started = Outcome(name, backend), time.process_time()
-    blame = "cannot be built"
-    try:
+    with _trial(name, backend) as outcome:
         model, inputs = zoo.build(name)
         for autocast in (False, True):
-            precision, blame = "bfloat16" if autocast else "float32", "cannot be built"
+            precision = "bfloat16" if autocast else "float32"
+            outcome.status = "failed" if outcome.problems else "cannot be built"
             _step(copy.deepcopy(model), inputs, training=True, autocast=autocast)
-            blame, job = "failed", _compiled_job(model, inputs, backend, autocast=autocast)
+            outcome.status, job = "failed", _compiled_job(model, inputs, backend, autocast=autocast)
             with tempfile.TemporaryDirectory() as scratch:
                 folder = keep / f"{name}.{backend}.{precision}" if keep else Path(scratch)
                 with dynascope.prepare_debug(folder, numerics=True):
@@ -80,11 +86,6 @@ def check_numerics(name: str, backend: str, keep: Path | None = None) -> Outcome
             outcome.problems += [f"failed at {fault.task}: {fault.message}" for fault in recording.faults]
             outcome.remarks += [f"lesser: {finding.message}" for finding in recording.lesser_findings]
             outcome.remarks += dict.fromkeys(note for each in recording.checks for note in each.notes)
-    except Exception as error:
-        outcome.problems.append(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
-    if outcome.problems:
-        outcome.status = blame
-    outcome.seconds = round(time.process_time() - started, 1)
     return outcome
 
 

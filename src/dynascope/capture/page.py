@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from contextlib import ExitStack
 from dataclasses import replace
 
 from dynascope.capture.observer import Observer
 from dynascope.explorer.report import write_page, write_report
 from dynascope.recording import Dump, DumpError, load, load_all
-from dynascope.recording.folder import LOCKS, take_lock
+from dynascope.recording.folder import turn
 from dynascope.recording.writer import PAGE
 from dynascope.text.signals import tolerating
 
 MOST_MERGED_RANKS = 8  # Reading more dumps than this would hold the job up.
-_MERGE_SECONDS = 120
 
 
 class Page(Observer):
@@ -47,9 +45,6 @@ class Page(Observer):
         if not all((folder / f"rank_{rank}" / PAGE).exists() for rank in range(ranks)):
             return
         # Without locks, or with one that is held too long, the command in the closing message does this.
-        with tolerating(DumpError, TimeoutError), ExitStack() as stack:
-            if (lock := take_lock(folder / LOCKS / "page", _MERGE_SECONDS)) is None:
-                return
-            stack.callback(lock.release)
-            if all(dump.recording.complete for dump in load_all(folder, details=False)):
+        with tolerating(DumpError, TimeoutError), turn(folder, "page") as is_alone:
+            if is_alone and all(dump.recording.complete for dump in load_all(folder, details=False)):
                 self._lines[-1] = f"For all ranks on one page, open {write_report(folder)}"

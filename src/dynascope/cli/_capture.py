@@ -91,40 +91,47 @@ class Main(_Process):
 
     def _end(self) -> None:
         from dynascope.recording.folder import written_by
-        from dynascope.recording.loader import is_idle, parts
+        from dynascope.recording.loader import is_idle
 
         if self._trigger.cancel() and not written_by(self._options.run, self._folder):
             self._begin()  # Nothing was compiled, and an earlier run's dump must not say otherwise.
         session = self._block and self._block.session
-        is_launcher = not session or (session.root == self._folder and is_idle(session.recording))
-        with tolerating(Exception):  # The program may have removed the folder.
-            if is_launcher and set(parts(self._folder)) - {self._folder}:
-                self._sum_up_children()
-                return
-        if session and is_launcher and self._options.ranks:
+        if session and not (session.root == self._folder and is_idle(session.recording)):
+            super()._end()
+        elif self._has_children():
+            self._sum_up_children()
+        elif self._block and self._options.ranks:
+            from dynascope.capture.blocks import close_block
+
             say("dynascope: none of the ranks given to --ranks compiled anything; no other was watched.")
-            self._end_quietly()
-            return
-        super()._end()
-
-    def _end_quietly(self) -> None:
-        from dynascope.capture.blocks import close_block
-
-        if self._block:
             close_block(self._block, quiet=True)
+        else:
+            super()._end()
+
+    def _has_children(self) -> bool:
+        from dynascope.recording import DumpError
+        from dynascope.recording.loader import parts
+
+        with tolerating(OSError, DumpError):  # The program may have removed the folder.
+            return bool(set(parts(self._folder)) - {self._folder})
+        return False
 
     def _sum_up_children(self) -> None:
         from dynascope.explorer.report import write_report
         from dynascope.recording.folder import written_by
 
-        if self._block:
-            from dynascope.capture.blocks import discard_block, is_open
+        try:
+            if self._block:
+                from dynascope.capture.blocks import discard_block, is_open
 
-            if is_open(self._block):
-                discard_block(self._block)
-        if written_by(self._options.run, self._folder):
-            _flush()
-            say(f"dynascope: for all of the program's processes, open {write_report(self._folder)}")
+                if is_open(self._block):
+                    discard_block(self._block)
+            if written_by(self._options.run, self._folder):
+                _flush()
+                say(f"dynascope: for all of the program's processes, open {write_report(self._folder)}")
+        except Exception as error:  # The program's exit status stays its own.
+            raise_if_signalled(error)
+            say(f"dynascope: the page for all of the program's processes was not written: {error}")
 
 
 class Child(_Process):

@@ -29,8 +29,7 @@ def start() -> None:
 
 def stop() -> None:
     """For dynascope's own commands, which are no part of the user's job."""
-    while _triggers:
-        _triggers.pop().cancel()
+    _stop_waiting()
     for name in (OPTIONS, ORIGIN):
         os.environ.pop(name, None)
 
@@ -50,9 +49,13 @@ def _wait() -> None:
         _triggers.append(WhenCompilerLoads(lambda: _begin(options, origin)))
 
 
-def _wait_again() -> None:
+def _stop_waiting() -> None:
     while _triggers:
         _triggers.pop().cancel()
+
+
+def _wait_again() -> None:
+    _stop_waiting()
     _wait()
 
 

@@ -46,7 +46,7 @@ def clock(*, cpu_time: bool = False) -> Clock:
         return read
 
     def synchronised() -> float:
-        if module := accelerator():
+        if (module := accelerator()) and not is_capturing():  # A capture forbids waiting.
             module.synchronize()
         return read()
 

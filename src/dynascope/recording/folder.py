@@ -20,7 +20,7 @@ from dynascope.recording.loader import PART, VLLM_RANK
 from dynascope.text.signals import tolerating
 
 LOCKS = ".dynascope-locks"
-_CLAIM_SECONDS = 120
+_TURN_SECONDS = 120
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
@@ -39,7 +39,7 @@ class Claim:
         if self.lock_path and self._lock is None:
             self.lock_path.parent.mkdir(parents=True, exist_ok=True)
             with tolerating(Timeout):
-                self._lock = take_lock(self.lock_path, 1)  # Another process may be testing it.
+                self._lock = _take_lock(self.lock_path, 1)  # Another process may be testing it.
             if self._lock is None:
                 self.rest()
 
@@ -83,24 +83,20 @@ def claim(folder: Path, rank: int | None = None, ranks: Iterable[int] = (), run:
     """
     (folder / LOCKS).mkdir(parents=True, exist_ok=True)
     home = home_of(folder, rank)
-    turn = take_lock(folder / LOCKS / "claim", _CLAIM_SECONDS)
-    try:
+    with turn(folder, "claim"):
         _sweep(folder, home, ranks, run)
         others = (home / f"process_{number}" for number in itertools.count(1))
         # Within one run, a process that has already ended keeps its dump.
         for part in itertools.chain([home], (p for p in others if not os.path.lexists(folder / p))):
             if not (_has_live_owner(_lock_path(folder, part)) or _is_of(run, folder, part)):
                 with tolerating(Timeout):
-                    lock = take_lock(_lock_path(folder, part), 0)
+                    lock = _take_lock(_lock_path(folder, part), 0)
                     break
         (folder / part).mkdir(parents=True, exist_ok=True)
         _clear(folder / part)
         if run:
             _run_path(_lock_path(folder, part)).write_text(run)
         return Claim(folder / part, _lock_path(folder, part), lock)
-    finally:
-        if turn:
-            turn.release()
 
 
 @contextmanager
@@ -115,7 +111,18 @@ def claim_whole(folder: Path) -> Iterator[None]:
         taken.release()
 
 
-def take_lock(path: Path, seconds: float) -> BaseFileLock | None:
+@contextmanager
+def turn(folder: Path, task: str) -> Iterator[bool]:
+    """One process at a time does `task`. Gives False if the file system has no locks. Raises Timeout."""
+    lock = _take_lock(folder / LOCKS / task, _TURN_SECONDS)
+    try:
+        yield lock is not None
+    finally:
+        if lock:
+            lock.release()
+
+
+def _take_lock(path: Path, seconds: float) -> BaseFileLock | None:
     """None on a file system without locks, which still gets its dump. Raises Timeout."""
     lock = FileLock(path, thread_local=False)
     try:
@@ -135,7 +142,7 @@ def _lock_path(folder: Path, part: Path) -> Path:
 
 def _is_live(folder: Path, part: Path) -> bool:
     try:
-        if lock := take_lock(_lock_path(folder, part), 0):
+        if lock := _take_lock(_lock_path(folder, part), 0):
             lock.release()
     except Timeout:
         return True
@@ -202,12 +209,8 @@ def clear_earlier(folder: Path, rank: int | None, run: str) -> None:
     """Remove an earlier run's dump of that rank, or of all ranks, since this run may never claim it."""
     home = home_of(folder, rank)
     if (folder / LOCKS).is_dir() and (folder / home).is_dir():
-        turn = take_lock(folder / LOCKS / "claim", _CLAIM_SECONDS)
-        try:
+        with turn(folder, "claim"):
             _remove(folder, [part for part in _parts(folder, home, set()) if part.parts], run)
-        finally:
-            if turn:
-                turn.release()
 
 
 def _remove(folder: Path, stale: list[Path], run: str) -> None:

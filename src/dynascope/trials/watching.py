@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -17,6 +16,7 @@ from typing import Any
 import torch
 from torch._guards import CompileContext
 
+from dynascope.numerics import timing
 from dynascope.recording.model import Recording
 from dynascope.text.signals import tolerating
 from dynascope.torch_internals import hooks
@@ -40,6 +40,7 @@ class Watcher:
         self._begun = self._numbers = 0
         self._overhead = 0.0
         self._is_random = False
+        self._now = timing.clock()
         self._hooks = ExitStack()
         self._hooks.enter_context(patch(hooks.WRAP_FUNCTION, self._on_wrap))
         self._hooks.enter_context(patch(hooks.RUN_BACKWARD, self._on_backward, self._is_the_programs))
@@ -80,7 +81,7 @@ class Watcher:
     def _on_call(self, label: str, call: Call) -> Iterator[None]:
         thread = threading.get_ident()
         is_recomputing = torch._C._current_graph_task_id() != -1
-        if thread in self._busy or is_recomputing or not self._is_the_programs() or _is_replayed_later():
+        if thread in self._busy or is_recomputing or not self._is_the_programs() or timing.is_capturing():
             return
         if self._begun == self._plan.calls:  # Only now, so that the last call has had its backward pass.
             self._measured.cut_short = True
@@ -88,9 +89,9 @@ class Watcher:
         self._begun += 1
         self._busy.add(thread)
         state, work, overhead = self._random_state(), self._work(), self._overhead
-        start = _now()
+        start = self._now()
         yield
-        seconds = _now() - start - (self._overhead - overhead)
+        seconds = self._now() - start - (self._overhead - overhead)
         self._busy.discard(thread)
         compiled = self._work() != work
         self._measured.calls.append(TimedCall(label, seconds, compiled))
@@ -103,9 +104,9 @@ class Watcher:
     def _on_backward(self, call: Call) -> Iterator[None]:
         yield
         if call.error is None and self._is_keeping():
-            start = _now()
+            start = self._now()
             self._keep("gradients", call.result or [leaf.grad for leaf in _leaves(call.args[0])])
-            self._overhead += _now() - start
+            self._overhead += self._now() - start
 
     def _is_keeping(self) -> bool:
         return 0 < self._begun <= COMPARED_CALLS and self._numbers < _MOST_NUMBERS
@@ -136,17 +137,6 @@ def _with_own_cell(function: FunctionType, shared: CellType) -> FunctionType:
 def _tensors(arguments: Iterable[object]) -> list[object]:
     """A call may have written to these."""
     return [argument for argument in arguments if isinstance(argument, torch.Tensor)]
-
-
-def _is_replayed_later() -> bool:
-    """While a CUDA graph is captured, nothing may wait for the device or read from it."""
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-
-
-def _now() -> float:
-    if torch.cuda.is_initialized() and not _is_replayed_later():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def _leaves(outputs: Iterable[Any]) -> Iterator[Any]:
