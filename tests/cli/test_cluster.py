@@ -153,6 +153,9 @@ def test_a_late_process_group_and_a_change_of_placement(python, tmp_path, capsys
         mesh, double = init_device_mesh("cpu", (2,)), torch.compile(lambda x: x * 2, backend="aot_eager")
         double(DTensor.from_local(torch.ones(2, 4), mesh, [Shard(0)]))
         double(DTensor.from_local(torch.ones(4, 4), mesh, [Replicate()]))
+        triple = torch.compile(lambda y: y * 3, backend="aot_eager")
+        triple(DTensor.from_local(torch.ones(2, 4), mesh, [Shard(0)]))
+        triple(DTensor.from_local(torch.ones(7, 9), mesh, [Replicate()]))
     """
     result = python(*RUN, "job.py", files={"job.py": script})
     assert roots(tmp_path / "dump") == ["rank_1"], result.stderr
@@ -160,9 +163,49 @@ def test_a_late_process_group_and_a_change_of_placement(python, tmp_path, capsys
     main(["why", str(tmp_path / "dump")])
     said = capsys.readouterr().out
     assert "DTensor placement of x changed: Shard(dim=0) -> Replicate()" in said
-    assert "shape of" not in said
+    assert "shape of x" not in said
+    assert "DTensor placement of y changed" in said
+    assert "shape of y" in said
     timed = python("-m", "dynascope", "bench", "dump")
     assert "its inputs are DTensors" in timed.stdout + timed.stderr
+
+
+LATE_GROUP = """
+    import torch, torch.distributed as dist
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    def work(rank):
+        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+        dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=2)
+        torch.compile(lambda x: x * 2, backend="eager")(torch.ones(1))
+
+    if __name__ == "__main__":
+        torch.multiprocessing.start_processes(work, start_method="fork")
+"""
+
+
+def test_a_rank_that_is_left_out_stops_recording_when_its_group_starts(python, tmp_path, capsys):
+    result = python(*RUN, "--ranks", "0", "job.py", files={"job.py": LATE_GROUP})
+    assert result.returncode == 0, result.stderr
+    (dump,) = load_all(tmp_path / "dump")
+    assert len(dump.recording.graphs) == 1
+    main(["why", str(tmp_path / "dump")])
+    assert "as --ranks leaves it out" in " ".join(capsys.readouterr().out.split())
+
+
+def test_ranks_that_match_no_process(python):
+    script = "".join(line for line in LATE_GROUP.splitlines(keepends=True) if "x + 1" not in line)
+    result = python(*RUN, "--ranks", "5", "job.py", files={"job.py": script})
+    assert result.returncode == 0, result.stderr
+    assert "none of the ranks given to --ranks compiled anything" in result.stderr
+
+
+def test_a_merged_page_that_cannot_be_written_is_reported(python):
+    script = LATE_GROUP.replace("import torch,", "import torch._dynamo,")
+    script += "        open('dump/process_1/manifest.json', 'w').write('{')\n"
+    result = python(*RUN, "job.py", files={"job.py": script})
+    assert result.returncode == 0, result.stderr
+    assert "the page for all of the program's processes was not written" in result.stderr
 
 
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP])

@@ -194,6 +194,7 @@ def test_the_numerics_checks_are_not_counted(profile):
         train(torch.compile(step, backend="aot_eager"))
     assert run.recording.profiles[0].seconds == pytest.approx(0.4)
     assert sum(check.compared for check in run.recording.checks) > 10
+    assert not [part for part in run.recording.profiles[0].parts if part.kind == "fallback"]
 
 
 def test_code_from_before_the_profile_is_not_called_eager(torch, tmp_path, say):

@@ -167,6 +167,9 @@ def test_pythons_side(source_of, function, kind, words, line):
     assert (finding.kind, finding.stage) == (kind, "captured")
     assert words in finding.message
     assert source_of(finding).startswith(line)
+    assert any("Dynamo's trace" in text for text in finding.details) == (
+        function in (appends, reorders, checks)
+    )
     assert log == Log()
 
 
@@ -215,3 +218,72 @@ def test_an_exception_that_both_raise_is_raised():
 
     with pytest.raises(IndexError):
         dynascope.compare(compiled(pick), torch.ones(2), torch.tensor([5]))
+
+
+def test_a_stale_graph_in_the_cache_on_disk(source_of, monkeypatch, tmp_path):
+    from torch._inductor import decomposition
+
+    def shift(x):
+        y = x.sin()
+        z = torch.nn.functional.hardswish(y)
+        return z.cos()
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    fast, x = torch.compile(shift), torch.ones(3)
+    with monkeypatch.context() as patched:  # The cache's key does not cover decompositions.
+        patched.setitem(decomposition.decompositions, torch.ops.aten.hardswish.default, lambda x: x + 5)
+        decomposition.fast_random_decomps.cache_clear()
+        fast(torch.ones(3))
+    decomposition.fast_random_decomps.cache_clear()
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(automatic_dynamic_shapes=False):
+        fast(torch.ones(4))
+        finding = only_finding(fast, x)
+    assert finding.message.startswith("torch's cache on disk holds stale code")
+    assert "computes aten.add.Tensor(_, 5) where a fresh one has aten.add.Tensor(_, 3)" in finding.details[0]
+    assert source_of(finding).startswith("z = ")
+
+
+def is_supported():
+    try:
+        {"traced": 1}["traced" if is_compiling() else "eager"]
+    except KeyError:
+        return False
+    return True
+
+
+def forks(x):
+    if is_compiling():
+        x = x.clone()
+    y = x.sin()
+    if is_supported():
+        return y * 10
+    return y + 1
+
+
+def adds(x):
+    y = x.sin()
+    if is_compiling():
+        y = y * 2
+    return y + 1
+
+
+def rounds(x):
+    if is_compiling():
+        x = x.clone()
+    return x.sin() * (2 + is_compiling())
+
+
+@pytest.mark.parametrize(
+    ("function", "line", "words"),
+    [
+        (forks, '{"traced": 1}', "eager raises KeyError and goes on to line"),
+        (adds, "if is_compiling():", "where Dynamo's trace goes on to line"),
+        (rounds, "return x.sin()", "found by matching the values"),
+    ],
+)
+def test_a_branch_is_blamed_only_if_it_leads_to_the_wrong_value(source_of, function, line, words):
+    finding = only_finding(compiled(function), torch.ones(2))
+    assert ("another branch" in finding.message) == (function is not rounds)
+    assert source_of(finding).startswith(line)
+    assert words in finding.details[0]

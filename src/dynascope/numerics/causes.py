@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from dynascope.numerics.call import same
-from dynascope.numerics.code import Code, Node, ancestors, node_name, site_of
+from dynascope.numerics.code import Code, Node, ancestors, node_name, places_of, site_of
 from dynascope.numerics.failures import excuse
 from dynascope.numerics.summary import dtype_name
 from dynascope.numerics.trace import Trace
 from dynascope.torch_internals import dispatch
 
 _MOST_EXPERIMENTS = 32
-_PLACE = re.compile(r'File "(.*)", line (\d+)')
 
 
 def _narrowest(nodes: list[Node]) -> dict[tuple[Any, str], Node]:
@@ -24,7 +22,7 @@ def _narrowest(nodes: list[Node]) -> dict[tuple[Any, str], Node]:
     found: dict[tuple[Any, str], Node] = {}
     for node in nodes:
         site, dtype = site_of(node), node.meta.get("dtype")
-        if dtype and dtype.is_floating_point and (places := _PLACE.findall(site.stack_trace)):
+        if dtype and dtype.is_floating_point and (places := places_of(site)):
             known: Node = found.setdefault((places[-1], site.direction), node)
             if dtype.itemsize < known.meta["dtype"].itemsize:
                 found[places[-1], site.direction] = node

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import operator
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,6 +35,11 @@ class Site:
     node: str = ""  # Its name in the AOT graph, if it is from there.
     part_of: str = ""  # The operator that was decomposed into it.
     module: str = ""  # Such as layers.3.norm, which tells apart the layers that share a line.
+
+
+def places_of(site: Site) -> list[tuple[str, int]]:
+    """The file and line of each frame, outermost first."""
+    return [(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+)', site.stack_trace)]
 
 
 class Code:

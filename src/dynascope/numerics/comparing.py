@@ -13,6 +13,8 @@ from dynascope.capture.guards.recompiles import on_request
 from dynascope.capture.listeners import unrecorded
 from dynascope.capture.session import Session
 from dynascope.numerics import Incomparable, fresh
+from dynascope.numerics.branches import TracedLines
+from dynascope.numerics.cached import LoadedGraphs
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.observer import Numerics
 from dynascope.numerics.reach import MOST_VALUES
@@ -38,17 +40,18 @@ class Comparing:
         reference, call, marks = self._reference, self._reference.call, observer.so_far()
         with observer.host.paused() if observer.host else nullcontext(), fresh.without_compiling() as missed:
             used = call.outcome(self._given, may_compile=False)
-        entries = fresh.latest_entries()
+        entries, traced, lowered = fresh.latest_entries(), TracedLines(), LoadedGraphs()
         with (
             on_request(session),
             fresh.compiled_afresh(self._function, self._context) as compiled,
             ExitStack() as stack,
         ):
             host = observer.host or stack.enter_context(observer.checking())
-            new = call.outcome(compiled)
+            with traced.noting(), lowered.noting():
+                new = call.outcome(compiled)
             self._raise_if_hopeless(new)
             with self._noting("its captured graphs"):
-                for found in rewriting_findings(reference, compiled, host, new):
+                for found in rewriting_findings(reference, compiled, host, new, traced):
                     observer.report(found, self._whole, 1)
             with self._noting("the cache entry in use"):
                 if stale := stale_finding(reference, used, new, fresh.graph_pairs(entries)):
@@ -65,19 +68,21 @@ class Comparing:
                 with host.paused():
                     timings = call.time(compiled, self._name)
                 session.emit(events.CallTimed(timings))
-        if missed and not observer.since(marks)[0] and (cached := self._from_disk(new)):
+        if missed and not observer.since(marks)[0] and (cached := self._from_disk(new, lowered)):
             observer.report(cached, self._whole, 1)
         session.save()
         return *observer.since(marks), timings
 
-    def _from_disk(self, new: Outcome) -> Discovery | None:
+    def _from_disk(self, new: Outcome, lowered: LoadedGraphs) -> Discovery | None:
         """With no entry that fits, the program would compile, and not past torch's caches as a check does."""
         with (
             unrecorded(),
             fresh.compiled_afresh(self._function, self._context) as compiled,
+            (loaded := LoadedGraphs()).noting(),
             suppress(Incomparable),
         ):
-            return stale_cache_finding(self._reference, self._reference.call.outcome(compiled), new)
+            cached = self._reference.call.outcome(compiled)
+            return stale_cache_finding(self._reference, cached, new, (loaded, lowered))
         return None
 
     def _raise_if_hopeless(self, new: Outcome) -> None:

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from types import FrameType
@@ -24,9 +24,13 @@ from dynascope.torch_internals import dispatch
 _NOT_THE_USERS = (TORCH_FOLDER, os.path.dirname(dynascope.__file__) + os.sep)
 
 
+def is_the_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS)
+
+
 def _site(frames: Iterable[tuple[FrameType, int]]) -> Site:
     """`frames` begin with the outermost."""
-    own = (pair for pair in frames if not pair[0].f_code.co_filename.startswith(_NOT_THE_USERS))
+    own = (pair for pair in frames if is_the_users(pair[0].f_code.co_filename))
     return Site("".join(traceback.StackSummary.extract(own).format()))
 
 
@@ -36,6 +40,23 @@ def _within_the_call(frame: FrameType | None) -> list[tuple[FrameType, int]]:
         frames.append((frame, frame.f_lineno))
         frame = frame.f_back
     return frames[::-1]
+
+
+def site_in_call(frame: FrameType) -> Site:
+    return _site(_within_the_call(frame))
+
+
+@contextmanager
+def stepping(trace: Callable[..., Any]) -> Iterator[None]:
+    """Does nothing under a debugger, whose trace function must stay."""
+    if sys.gettrace():
+        yield
+        return
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(None)
 
 
 def raised_at(error: BaseException) -> Site:
@@ -108,7 +129,7 @@ class LineWatch:
 
         def trace(frame: FrameType, event: str, _: Any) -> Any:
             nonlocal last
-            if frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+            if not is_the_users(frame.f_code.co_filename):
                 return None
             now, frames = look(), _within_the_call(frame)
             if now != last[0] and last[1]:
@@ -119,14 +140,8 @@ class LineWatch:
             last = now, frames
             return trace
 
-        if sys.gettrace():  # A debugger's.
+        with stepping(trace):
             yield
-            return
-        sys.settrace(trace)
-        try:
-            yield
-        finally:
-            sys.settrace(None)
 
 
 def _mark(value: Any) -> Any:
@@ -135,4 +150,4 @@ def _mark(value: Any) -> Any:
 
 
 def _is_outermost(frames: list[tuple[FrameType, int]]) -> bool:
-    return all(frame.f_code.co_filename.startswith(_NOT_THE_USERS) for frame, _ in frames[:-1])
+    return not any(is_the_users(frame.f_code.co_filename) for frame, _ in frames[:-1])

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from dynascope.numerics.branches import Branch, Branches, TracedLines
 from dynascope.numerics.code import Site, site_of
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.examine import departure
@@ -23,22 +24,32 @@ _MOST_FUNCTIONS = 8
 
 
 def rewriting_findings(
-    reference: Reference, compiled: Callable[..., Any], host: Host, fresh: Outcome
+    reference: Reference, compiled: Callable[..., Any], host: Host, fresh: Outcome, traced: TracedLines
 ) -> Iterator[Discovery]:
     """`fresh` is the outcome of `compiled` itself, whose graphs the watches have checked."""
     actual, eager = reference.call.with_eager_graphs(compiled, host), reference.outcome
+
+    def branches(sites: Sequence[Site]) -> list[Branch]:
+        reference.call.eager_outcome(observing=(observer := Branches(traced)))
+        return observer.leading_to(sites)
+
+    def with_branches(found: Discovery) -> Discovery:
+        taken = branches(found.sites) if found.stage == "captured" else []
+        found.sites += [branch.site for branch in taken]
+        found.details += [branch.text for branch in taken]
+        return found
+
     if found := other_exception(fresh, eager):
         stage = "captured" if other_exception(actual, eager) else "backend"
         error = eager.error or fresh.error or fresh.backward_error
         places = [raised_at(error)] if error and raised_at(error).stack_trace else []
-        yield Discovery(
-            "exception", stage, found.description, sites=places or [defined_at(reference.call.function)]
-        )
+        places = places or [defined_at(reference.call.function)]
+        yield with_branches(Discovery("exception", stage, found.description, sites=places))
         return
     if other_exception(actual, eager):
         return  # Its graphs do not run eagerly, as the watches have noted.
     for found in reference.python_departures(actual, eager, EXACT):
-        yield _in_python(reference, found)
+        yield with_branches(_in_python(reference, found))
     for found in reference.tensor_departures(actual, eager):
         if found.mismatch:
             yield _in_numbers(
@@ -46,6 +57,7 @@ def rewriting_findings(
                 found.mismatch,
                 actual,
                 lambda trace: reference.call.with_eager_graphs(compiled, host, [trace]),
+                branches,
             )
         elif trait := found.trait:
             trace = Trace(OperatorSites())
@@ -71,15 +83,24 @@ def _in_python(reference: Reference, found: Departure) -> Discovery:
 
 
 def _in_numbers(
-    reference: Reference, mismatch: Mismatch, actual: Outcome, trace: Callable[[Trace], object]
+    reference: Reference,
+    mismatch: Mismatch,
+    actual: Outcome,
+    trace: Callable[[Trace], Outcome],
+    branches: Callable[[Sequence[Site]], list[Branch]],
 ) -> Discovery:
     call, sites = reference.call, OperatorSites()
     eager, captured = Trace(sites), Trace()
     result = (call.unchanged() | call.eager([eager]))[mismatch.label]
     found = _dropped_backward(reference, sites.functions, actual, mismatch)
     if found is None:
-        trace(captured)
+        own = (call.unchanged() | trace(captured).results)[mismatch.label]
         found = departure("captured", "the code that Dynamo captured", eager, result, captured, mismatch)
+        suspects = found.sites + [site_of(node) for node in [captured.departure(own, eager)] if node]
+        if taken := branches(suspects):
+            found.message = f"Dynamo took another branch than eager: {mismatch.description}"
+            found.sites[:0] = [branch.site for branch in taken]
+            found.details = [branch.text for branch in taken]
     if not any(site.stack_trace for site in found.sites):
         found.sites = [defined_at(call.function)]
     wrong = (call.unchanged() | actual.results)[mismatch.label]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import math
 import re
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 
 from dynascope.numerics import facts
+from dynascope.numerics.cached import LoadedGraphs, first_difference, unlike
 from dynascope.numerics.call import Results
 from dynascope.numerics.code import Node, Site, node_name, site_of
 from dynascope.numerics.discovery import Discovery
@@ -79,16 +79,21 @@ def stale_finding(
     return found
 
 
-def stale_cache_finding(reference: Reference, cached: Outcome, fresh: Outcome) -> Discovery | None:
+def stale_cache_finding(
+    reference: Reference, cached: Outcome, fresh: Outcome, graphs: tuple[LoadedGraphs, LoadedGraphs]
+) -> Discovery | None:
     """`cached` is from a new compilation that may take its graphs from torch's caches on disk."""
     departure = _departure(reference, cached, fresh)
     if departure is None:
         return None
     message = f"torch's cache on disk holds stale code for this call: {departure.description}"
-    detail = "Compiling past the cache does not have this fault, so the cache's key misses something."
-    return Discovery(
-        "stale", "guards", message, sites=[defined_at(reference.call.function)], details=[detail]
+    text, site = first_difference(*graphs) or ("", Site())
+    found = Discovery("stale", "guards", message, details=[text] * bool(text))
+    found.sites = [site if site.stack_trace else defined_at(reference.call.function)]
+    found.details.append(
+        "Compiling past the cache does not have this fault, so the cache's key misses something."
     )
+    return found
 
 
 def _departure(reference: Reference, used: Outcome, fresh: Outcome) -> Departure | None:
@@ -310,7 +315,4 @@ def _parted(old: Any, new: Any) -> Iterator[tuple[list[Node], list[Node]]]:
         ]
         for gm in (old, new)
     )
-    x, y = ([(node_name(node), repr(_constants(node))) for node in nodes] for nodes in (a, b))
-    for tag, i, j, k, m in difflib.SequenceMatcher(None, x, y, autojunk=False).get_opcodes():
-        if tag != "equal":
-            yield a[i:j], b[k:m]
+    return unlike(a, b, lambda node: (node_name(node), repr(_constants(node))))

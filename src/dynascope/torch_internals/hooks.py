@@ -81,6 +81,9 @@ END_CALL = Hook("torch._dynamo.eval_frame:_maybe_set_eval_frame", "ends a profil
 JUMP = Hook(
     f"{_SYMBOLIC}:InstructionTranslatorBase.jump", "counts the turns of a while loop", ("self", "inst")
 )
+TRACE_INSTRUCTION = Hook(
+    f"{_SYMBOLIC}:InstructionTranslatorBase.step", "shows compare which lines Dynamo traces", ("self",)
+)
 NEXT_ITEM = Hook(
     f"{_SYMBOLIC}:InstructionTranslatorBase.FOR_ITER", "counts those of a for loop", ("self", "inst")
 )

@@ -46,8 +46,9 @@ def restate(
             GuardFailure(first.guard, first.entry, "placement", subject, old, new, first.location, source)
         )
         kept = ("dtype", "requires_grad", *("shape", "dimensions") * (shape != old_shape))
+        tensors = (subject, f"{subject}._local_tensor")
         failures = [
-            each for each in failures if each not in own or (each.kind in kept and each.subject == subject)
+            each for each in failures if each not in own or (each.kind in kept and each.subject in tensors)
         ]
     return [*changes, *failures]
 
