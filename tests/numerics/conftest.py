@@ -1,8 +1,15 @@
 import linecache
 import subprocess
 import sys
+import tempfile
 
 import pytest
+
+
+@pytest.fixture
+def own_temporary_folder(torch, tmp_path, monkeypatch):
+    """`compare` leaves its dump there."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
 @pytest.fixture(scope="session")

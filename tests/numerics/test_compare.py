@@ -1,6 +1,5 @@
 import itertools
 import random
-import tempfile
 
 import pytest
 
@@ -9,11 +8,7 @@ from dynascope.recording import load
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-
-
-@pytest.fixture(autouse=True)
-def fresh(torch, tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+pytestmark = pytest.mark.usefixtures("own_temporary_folder")
 
 
 def compiled(function):

@@ -120,7 +120,7 @@ def test_a_pass_before_aot_is_placed_by_matching_values(capture, source_of, repr
     with capture(numerics=True) as run:
         run_block(rewriting)
     (finding,) = run.recording.findings
-    assert (finding.stage, source_of(finding)) == ("aot", "squashed = torch.tanh(hidden)")
+    assert (finding.stage, source_of(finding)) == ("backend", "squashed = torch.tanh(hidden)")
     assert "FAULT" in reproduce(run.root, finding).stdout
 
 

@@ -108,3 +108,14 @@ def test_complex_and_empty_results():
     x = torch.randn(8, dtype=torch.complex64)
     assert not differs(lambda x: (x * x * x, x[:0]), lambda x: (x**3, x[:0]), x)
     assert differs(lambda x: x * x, lambda x: x * x.conj(), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_one_value_on_an_edge_excuses_no_other(dtype):
+    def levels(x):
+        return (x * 10).floor().to(dtype)
+
+    x = torch.tensor([0.3, 0.55, 0.75, 0.15, 0.95, 0.42])
+    assert not differs(levels, lambda x: levels(x) - (x == 0.3).to(dtype), x)
+    (description,) = differs(levels, lambda x: levels(x) + (x > 0.9).to(dtype), x)
+    assert description.startswith("output 0[4] is 10 where eager gives 9")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from dynascope.cli import main
+
 torch = pytest.importorskip("torch")
 aten = torch.ops.aten
 F = torch.nn.functional
@@ -103,3 +105,46 @@ def test_a_pass_that_hands_back_the_input(capture, source_of):
     (finding,) = run.recording.findings
     assert (finding.kind, finding.transform, source_of(finding)) == ("alias", "no_copies", "return x.abs()")
     assert finding.message == "output 0 shares memory with x, where eager makes a new tensor"
+
+
+def test_a_pass_before_inductor_takes_over_the_random_numbers(capture):
+    def noisy(x):
+        return torch.relu(x) + torch.rand_like(x)
+
+    with capture(numerics=True) as run:
+        torch.compile(noisy, options={"joint_custom_pre_pass": cheaper})(torch.full((4, 4), -0.1))
+    assert [finding.transform for finding in run.recording.findings] == ["cheaper"]
+
+
+def test_a_pass_that_changes_how_much_is_dropped(capture, source_of):
+    def keeping_less(graph):
+        for node in graph.find_nodes(op="call_function", target=aten.gt.Scalar):
+            node.update_arg(1, 0.9)
+
+    with capture(numerics=True) as run:
+        run_layer(joint_custom_pre_pass=keeping_less)
+    (finding,) = run.recording.findings
+    assert (finding.transform, source_of(finding)[:6]) == ("keeping_less", "hidden")
+
+
+def test_the_lines_of_a_node_that_is_added_and_of_one_that_is_rewired(capture, source_of, capsys):
+    def negating(graph):
+        for node in graph.find_nodes(op="call_function", target=aten.exp.default):
+            with graph.inserting_after(node):
+                added = graph.call_function(aten.neg.default, (node,))
+            added.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(added, added.__ne__)
+
+    def growth(x):
+        y = x.exp()
+        return y + 1
+
+    with capture(numerics=True, passes=True) as run:
+        torch.compile(growth, options={"post_grad_custom_post_pass": negating})(torch.ones(3))
+    (finding,) = run.recording.findings
+    assert source_of(finding) == "y = x.exp()"
+    capsys.readouterr()
+    main(["why", str(run.root), f"{__file__}:{growth.__code__.co_firstlineno + 2}"])
+    answer = capsys.readouterr().out
+    assert "negating (post_grad_custom_post_pass) changes the result" in answer
+    assert "rewritten by your post-grad pass negating" in answer

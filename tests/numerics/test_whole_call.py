@@ -1,6 +1,5 @@
 """`compare` sees all that a caller can: the entry in use, what is returned and raised, and the state left."""
 
-import tempfile
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -11,11 +10,7 @@ import dynascope
 torch = pytest.importorskip("torch")
 nn = torch.nn
 is_compiling = torch.compiler.is_compiling
-
-
-@pytest.fixture(autouse=True)
-def fresh(torch, tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+pytestmark = pytest.mark.usefixtures("own_temporary_folder")
 
 
 def compiled(function, **options):

@@ -70,6 +70,7 @@ class LineAnswer:
     skipped: list[str]  # Why the function around it ran eagerly, if it did.
     nearest: list[Place]  # If it is in no graph: the closest lines that are.
     time: list[str]  # From a profile.
+    findings: list[str]  # Of the numerics checks.
 
 
 def explain_line(part: Part, file: str, line: int) -> LineAnswer:
@@ -112,6 +113,11 @@ def explain_line(part: Part, file: str, line: int) -> LineAnswer:
         skipped=list(dict.fromkeys(_skipped(part, file, line))),
         nearest=[] if graphs else _nearest(part, file, line),
         time=list(_time(part, here)),
+        findings=[
+            "lesser difference: " * finding.lesser + finding.message
+            for finding in (*part.recording.findings, *part.recording.lesser_findings)
+            if any(map(here, [*finding.locations, *finding.stack]))
+        ],
     )
 
 

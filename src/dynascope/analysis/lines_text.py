@@ -15,7 +15,8 @@ from dynascope.text.terminal import BLANK, Line, clip, counted, heading, listed
 def line_report(answer: LineAnswer, *, everything: bool = False) -> list[Line]:
     most = sys.maxsize if everything else 8
     lines = [place_line("", answer.place)]
-    facts: list[Line] = []
+    facts: list[Line] = [["  ", (clip(message, 300), "red")] for message in answer.findings[:most]]
+    facts += _more(answer.findings, most, "  ", "finding")
     for found in answer.breaks:
         facts.append(
             ["  graph break at ", place_piece(found.place), ": ", (clip(found.cause, 200), "yellow")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -41,9 +42,22 @@ def title_of(found: Pass) -> str:
     return f"{title}, in backward" if found.direction == "backward" else title
 
 
+def _own_changes(found: Pass) -> Iterator[DiffLine]:
+    """A node that only reads the successor of one that was replaced has not been rewritten itself."""
+    replaced = {name for line in found.lines if line.change in REWRITES for name in _names(line.old)[:1]}
+    for line in found.lines:
+        lost = set(_names(line.old)) - set(_names(line.new))
+        if line.change in REWRITES or (line.change == "rewired" and not lost & replaced):
+            yield line
+
+
+def _names(row: str) -> list[str]:
+    return re.findall(r"\w+", row)
+
+
 def passes_at(part: Part, graph: Graph, here: Callable[[Location], bool]) -> Iterator[PassAnswer]:
     for found in graph.passes:
-        lines = [line for line in found.lines if line.change in REWRITES]
+        lines = list(_own_changes(found))
         old = [line.old for line in lines if any(map(here, line.old_stack))]
         # A node that a pass makes often has no line of its own.
         new = [line.new for line in lines if line.new and any(map(here, line.new_stack or line.old_stack))]

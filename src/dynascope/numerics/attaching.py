@@ -114,6 +114,8 @@ class _Hooks:
         if not (subject := self._now.subject):
             return
         with self._keeping():
+            if isinstance(call.args[0], torch.fx.GraphModule):
+                subject.handed_on = Code.of(call.args[0])
             table = call.kwargs.get("decompositions") or {}
             table = dict(table() if callable(table) else table)
             for name, direction in _COMPILERS.items():

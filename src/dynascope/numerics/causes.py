@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import torch
@@ -15,30 +15,41 @@ from dynascope.numerics.trace import Trace
 from dynascope.torch_internals import dispatch
 
 _MOST_EXPERIMENTS = 32
+_CASTS = ("_to_copy", "convert_element_type")
+Key = tuple[tuple[str, int], str]
+"""A line and a direction."""
 
 
-def _narrowest(nodes: list[Node]) -> dict[tuple[Any, str], Node]:
-    """For each line and direction, the first operator that computes in its narrowest floating dtype."""
-    found: dict[tuple[Any, str], Node] = {}
+def _narrowest(nodes: Iterable[Node], among: Container[Key] | None = None) -> dict[Key, Node]:
+    """For each line, the first operator that computes in its narrowest floating dtype.
+
+    One run may know only the line that applies an autograd function, so the other's are taken `among` those.
+    """
+    found: dict[Key, Node] = {}
     for node in nodes:
         site, dtype = site_of(node), node.meta.get("dtype")
-        if dtype and dtype.is_floating_point and (places := places_of(site)):
-            known: Node = found.setdefault((places[-1], site.direction), node)
+        keys = [(place, site.direction) for place in places_of(site)]
+        keys = [key for key in keys if among is None or key in among]
+        if dtype and dtype.is_floating_point and keys:
+            known: Node = found.setdefault(keys[-1], node)
             if dtype.itemsize < known.meta["dtype"].itemsize:
-                found[places[-1], site.direction] = node
+                found[keys[-1]] = node
     return found
 
 
-def other_precision(eager: list[Node], other: Trace, *, autocast: bool) -> tuple[Node, str] | None:
+def other_precision(eager: list[Node], other: Trace, *, autocast: bool) -> tuple[list[Node], str] | None:
     """The first of eager's lines that the other run computes with fewer bits. More bits do no harm."""
-    theirs = _narrowest(list(other.graph.nodes))
-    for key, node in _narrowest(eager).items():
-        wanted, used = (each.meta["dtype"] for each in (node, theirs.get(key) or node))
-        if used != wanted and used.itemsize <= wanted.itemsize:
-            kind = "backward pass of this line" if key[1] == "backward" else "line"
-            text = f"the {kind} ran in {dtype_name(used)}, where eager uses {dtype_name(wanted)}"
-            is_cast = autocast and used.itemsize == 2
-            return node, text + ", under the autocast around the compiled call" * is_cast
+    ours, nodes = _narrowest(eager), list(other.graph.nodes)
+    # Casts count last, since the partitioner moves those of the backward pass into the forward.
+    for counted in ([node for node in nodes if dispatch.base_name(node.target) not in _CASTS], nodes):
+        theirs = _narrowest(counted, ours)
+        for key, node in ours.items():
+            wanted, used = (each.meta["dtype"] for each in (node, theirs.get(key) or node))
+            if used != wanted and used.itemsize <= wanted.itemsize:
+                kind = "backward pass of this line" if key[1] == "backward" else "line"
+                text = f"the {kind} ran in {dtype_name(used)}, where eager uses {dtype_name(wanted)}"
+                is_cast = autocast and used.itemsize == 2
+                return [node, theirs[key]], text + ", under the autocast around the compiled call" * is_cast
     return None
 
 

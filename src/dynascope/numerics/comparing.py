@@ -56,6 +56,8 @@ class Comparing:
             with self._noting("the cache entry in use"):
                 if stale := stale_finding(reference, used, new, fresh.graph_pairs(entries)):
                     observer.report(stale, self._whole, 1)
+                elif used.unseen:
+                    raise Incomparable(used.unseen)
             if not call.state.scene.is_whole:
                 self._whole.notes.append(f"not compared: the objects in reach past the nearest {MOST_VALUES}")
             if self._whole.notes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,6 +34,8 @@ class Draw:
     family: str  # The distribution: rand, randn, bernoulli...
     value: Tensor | None
     mask: Tensor | None = None  # What it came to, where the compiler made a Bernoulli draw of it.
+    chance: float = 0.0  # Of a True in `mask`.
+    mask_for: Callable[[float], Tensor] | None = None  # What it would have come to with another chance.
 
 
 def is_draw(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -97,10 +101,16 @@ class Record(Lens):
                     clear = (theirs if name == "gt" else ~theirs).to(drawn.dtype)
                     drawn.copy_(torch.where(theirs == test(drawn.to(dtype), threshold), drawn, clear))
                 draw.mask = test(view.to(dtype), threshold)
+                draw.chance = 1 - threshold if name == "gt" else threshold
+                draw.mask_for = functools.partial(_mask, view, name)
                 break
             elif name != "clone":
                 break
         return draw
+
+
+def _mask(values: Tensor, test: str, chance: float) -> Tensor:
+    return values > 1 - chance if test == "gt" else values < chance
 
 
 class Replay(Lens):
@@ -114,25 +124,29 @@ class Replay(Lens):
         if not is_draw(op, args, kwargs):
             return foreign(op, *args, **kwargs)
         if _family(op) == "native_dropout":
-            mask = self._take(op, "bernoulli", args[0].shape).bool()
+            mask = self._take(op, "bernoulli", args[0].shape, 1 - args[1]).bool()
             return args[0] * mask * (0 if args[1] == 1 else 1 / (1 - args[1])), mask
         written = dispatch.written_by(op, args, kwargs)
+        default = 0.5 if op is torch.ops.aten.bernoulli_.float else None
+        chance = dispatch.named_arguments(op, args, kwargs).get("p", default)
         if len(written) == 1 and written[0] is args[0]:
-            return args[0].copy_(self._take(op, _family(op), args[0].shape))
+            return args[0].copy_(self._take(op, _family(op), args[0].shape, chance))
         # Only for its shape, layout and dtype.
         state = RandomState()
         result = foreign(op, *args, **kwargs)
         state.restore()
         if written or not torch.is_tensor(result):
             raise Incomparable(f"{op} draws random numbers inside its kernel")
-        return result.copy_(self._take(op, _family(op), result.shape))
+        return result.copy_(self._take(op, _family(op), result.shape, chance))
 
-    def _take(self, op: Any, family: str, shape: Any) -> Tensor:
+    def _take(self, op: Any, family: str, shape: Any, chance: Any) -> Tensor:
         draw = self._draws.pop() if self._draws else Draw("", None)
         value = draw.value if draw.family == family else draw.mask if family == "bernoulli" else None
         if value is None or value.shape != shape:
             raise Incomparable(f"the compiled graph draws the random numbers of {op} in another way")
-        return value
+        # A pass may have moved the threshold, and eager must not follow it there.
+        is_moved = value is draw.mask and type(chance) is float and abs(chance - draw.chance) > 1e-6
+        return draw.mask_for(chance) if draw.mask_for and is_moved else value
 
     def finish(self) -> None:
         if self._draws:

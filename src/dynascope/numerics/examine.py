@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dynascope.numerics import Incomparable, causes
+from dynascope.numerics.assumptions import broken_assumption
 from dynascope.numerics.call import Call, Results
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, site_of
 from dynascope.numerics.discovery import Discovery, operator_phrase
@@ -95,16 +96,20 @@ class Examination:
         return bool(name)
 
     def _divergence(self, baseline: Baseline, mismatch: Mismatch, actual: Results) -> Discovery | None:
-        if not self._subject.pieces:
-            if self._call.random_state:
-                self._give_up("this backend may draw random numbers in a way of its own")
-                return None
-            found = self._unplaced("backend", mismatch, actual)
-        elif early := baseline.mismatches(self._aot()):
+        pieces = self._subject.pieces
+        stage = "inductor" if pieces and pieces[0].inductor_settings is not None else "backend"
+        early = baseline.mismatches(self._aot()) if pieces else []
+        if not pieces and self._call.random_state:
+            self._give_up("this backend may draw random numbers in a way of its own")
+            return None
+        if found := broken_assumption(self._stages, "aot" if early else stage, mismatch):
+            found.reproducer = self._unplaced(stage, mismatch, actual).reproducer
+        elif not pieces:
+            found = self._unplaced(stage, mismatch, actual)
+        elif early:
             mismatch = next((m for m in early if m.label == mismatch.label), early[0])
             found = self._in_aot(mismatch)
         else:
-            stage = "inductor" if self._subject.pieces[0].inductor_settings is not None else "backend"
             placed = self._in_pieces(stage)
             if placed is None and self._call.random_state:
                 self._give_up("the kernels may draw random numbers in another order than their graph")
@@ -136,13 +141,23 @@ class Examination:
         found.reproducer = Reproducer(excerpt, mismatch, result=actual[mismatch.label].clone())
         return found
 
-    def _other_sharing(self, actual: Results, mismatch: Mismatch) -> Discovery | None:
-        def matches(code: Code) -> bool:
-            altered = Baseline(lambda lenses, wide: self._eager(lenses, wide, code), self._call.unchanged)
-            return not altered.mismatches(actual)
+    def _gives(self, code: Code, actual: Results) -> bool:
+        """Whether eager does, with `code` in place of the captured graph."""
+        altered = Baseline(lambda lenses, wide: self._eager(lenses, wide, code), self._call.unchanged)
+        return not altered.mismatches(actual)
 
+    def _is_backends_edit(self, results: Results) -> bool:
+        try:
+            return bool((code := self._stages.handed_on()) and self._gives(code, results))
+        except Exception as error:  # The backend's graph may take or give other things.
+            excuse(error)
+            return False
+
+    def _other_sharing(self, actual: Results, mismatch: Mismatch) -> Discovery | None:
         cause = causes.other_sharing(
-            self._subject.captured, lambda code: self._eager([Fill()], code=code), matches
+            self._subject.captured,
+            lambda code: self._eager([Fill()], code=code),
+            lambda code: self._gives(code, actual),
         )
         if cause is None:
             return None
@@ -199,11 +214,14 @@ class Examination:
         results = self._call.unchanged() | self._aot([aot])
         autocast = any(enabled for _, enabled, _ in self._call.modes.autocast)
         if cause := causes.other_precision(eager.leading_to(result), aot, autocast=autocast):
-            found = Discovery("divergence", "aot", f"{cause[1]}: {mismatch.description}")
-            found.blame([cause[0]])
+            found = Discovery("divergence", "", f"{cause[1]}: {mismatch.description}")
+            found.blame(cause[0])
+        is_edited = self._is_backends_edit(results)
+        what = "the graph that the backend made" if is_edited else "AOTAutograd's graph"
         found = found or self._other_sharing(results, mismatch)
-        found = found or departure("aot", "AOTAutograd's graph", eager, result, aot, mismatch)
-        found.stage = "aot"
+        found = found or departure("", what, eager, result, aot, mismatch)
+        found.stage = "backend" if is_edited else "aot"
+        found.details[:0] = ["It is already wrong when the backend hands it to torch's compiler."] * is_edited
         found.reproducer = Reproducer(
             eager.excerpt(result), mismatch, graph=aot.excerpt(results[mismatch.label])
         )
@@ -280,7 +298,8 @@ def departure(
     stage: str, what: str, eager: Trace, result: Any, other: Trace, mismatch: Mismatch
 ) -> Discovery:
     """Blames the first of eager's operators whose value the other run never had."""
-    nodes = [node] if (node := eager.departure(result, other)) else eager.excerpt(result).operators[-1:]
+    placed = [node for node in eager.excerpt(result).operators if site_of(node).stack_trace]
+    nodes = [node] if (node := eager.departure(result, other)) else placed[-1:]
     place = f" at {operator_phrase(nodes)}" if nodes else ""
     found = Discovery("divergence", stage, f"{what} leaves eager{place}: {mismatch.description}")
     found.blame(nodes)

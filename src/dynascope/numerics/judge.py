@@ -17,6 +17,8 @@ from dynascope.numerics.summary import dtype_name, position
 from dynascope.torch_internals.dispatch import Lens, Tensor
 
 SHAKES = 6
+_HARD = 64  # How much stronger the shakes are that find every element near a step.
+_JUMP = 1e-3
 
 Run = Callable[[Sequence[Lens], bool], Results]
 """Runs eager under these lenses, on float64 inputs if the flag is set."""
@@ -27,6 +29,7 @@ class Error(NamedTuple):
 
     rms: float = 0.0
     worst: float = 0.0
+    usual: float = 0.0  # The lower quartile.
 
     def exceeds(self, allowed: Error) -> bool:
         return self.rms > allowed.rms or self.worst > allowed.worst
@@ -66,7 +69,14 @@ def _gap(got: Tensor, wanted: Tensor, grant: float) -> Tensor:
 def _measure(gap: Tensor, grant: float) -> Error:
     if not gap.numel():
         return Error()
-    return Error(float(gap.square().mean().sqrt()), float(gap.max())) if grant else Error(float(gap.sum()))
+    if not grant:
+        return Error(float(gap.sum()))
+    usual = _sample(gap).quantile(0.25, interpolation="lower")
+    return Error(float(gap.square().mean().sqrt()), float(gap.max()), float(usual))
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    return tensor.flatten()[:: tensor.numel() // 65521 + 1]
 
 
 def _mask_size(tensor: Tensor) -> float:
@@ -75,7 +85,7 @@ def _mask_size(tensor: Tensor) -> float:
 
 
 def _typical(tensor: Tensor) -> float:
-    flat = _numbers(tensor.flatten()[:: tensor.numel() // 65521 + 1]).abs().flatten()
+    flat = _numbers(_sample(tensor)).abs().flatten()
     flat = flat[(flat > 0) & (flat < _mask_size(tensor))]
     return float(flat.median()) if flat.numel() else 0.0
 
@@ -112,6 +122,31 @@ class Baseline:
             for label, shaken in self._attempt([Shake(trial), Fill()]).items()
             if (eager := self.eager.get(label)) is not None and shaken.shape == eager.shape
         }
+
+    @cached_property
+    def _reaches(self) -> Results:
+        """How far hard shakes move each element. With few bits they would only make noise."""
+        reaches: Results = {}
+        for trial in range(SHAKES):
+            shaken = self._attempt([shake := Shake(trial, _HARD), Fill()])
+            if shake.is_coarse or not shaken:
+                return {}
+            for label, eager in self.eager.items():
+                other = shaken.get(label)
+                if other is None or other.shape != eager.shape:
+                    gap = torch.tensor(math.inf)
+                else:
+                    gap = _gap(other, eager, slack(eager.dtype) and 1e-300).float()
+                reaches[label] = torch.maximum(gap, reaches.get(label, gap))
+        return reaches
+
+    def _stray_jumps(self, label: str, gap: Tensor, jump: float) -> Tensor | None:
+        """An element on the edge of a step may fall either way, but that excuses no other element."""
+        reach = self._reaches.get(label)
+        if reach is None:
+            return None
+        stray = gap.masked_fill(gap <= 4 * reach + jump, 0)
+        return stray if stray.any() else None
 
     def defined(self, results: Results) -> Results:
         """`results`, with eager's values wherever the program left memory uninitialised."""
@@ -156,7 +191,12 @@ class Baseline:
         for trial in range(SHAKES + 1):
             allowed = Error(margin * honest.rms + floor, 2 * margin * honest.worst + 4 * floor)
             if not error.exceeds(allowed):
-                return None
+                jump = _JUMP * float(_numbers(eager).abs().nan_to_num(0, 0).max()) if grant else 0.0
+                is_jump = error.worst > max(jump, honest.usual / _JUMP) if grant else error.rms > 0
+                if not is_jump or (stray := self._stray_jumps(label, gap, jump)) is None:
+                    return None
+                gap, allowed = stray, Error(jump, jump)
+                break
             if trial == SHAKES or math.isinf(error.worst):
                 break
             if trial == len(self._shaken):

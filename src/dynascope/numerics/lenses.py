@@ -71,7 +71,8 @@ class Widen(Lens):
             t.dtype != widened(t.dtype) for t in dispatch.written_by(op, args, kwargs)
         ):
             raise Incomparable(f"{op} has no float64 form")
-        args, kwargs = dispatch.map_leaves((torch.Tensor, torch.dtype), _widen, (args, kwargs))
+        if dispatch.base_name(op) not in ("rand", "randn"):  # These would draw other numbers.
+            args, kwargs = dispatch.map_leaves((torch.Tensor, torch.dtype), _widen, (args, kwargs))
         return dispatch.map_leaves(torch.Tensor, _widen, foreign(op, *args, **kwargs))
 
 
@@ -103,9 +104,10 @@ class Shake(Lens):
     sign, so one of the two crosses such an edge.
     """
 
-    def __init__(self, trial: int) -> None:
+    def __init__(self, trial: int, strength: float = 1) -> None:
         super().__init__()
-        self._sign = -1 if trial % 2 else 1
+        self._scale = -strength if trial % 2 else strength
+        self.is_coarse = False  # Whether it has met fewer bits than float32 has.
         self._generator = torch.Generator().manual_seed(trial // 2)
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -137,8 +139,9 @@ class Shake(Lens):
         epsilon = torch.finfo(real.dtype).eps
         # The half-width dtypes are summed in float32, so a long sum costs them nothing more.
         size = epsilon / 3 if real.itemsize == 2 else max(least, epsilon * max(8, math.sqrt(terms)))
+        self.is_coarse |= real.itemsize == 2 or least > 0
         noise = torch.randn(real.shape, generator=self._generator, dtype=torch.float32, device="cpu")
-        moved = real.double() * (1 + noise.to(real.device).double() * (self._sign * size))
+        moved = real.double() * (1 + noise.to(real.device).double() * (self._scale * size))
         limit = torch.finfo(real.dtype).max
         real.copy_(torch.where(real.isfinite(), moved.clamp(-limit, limit), moved))
         return tensor

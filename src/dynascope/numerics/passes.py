@@ -139,7 +139,17 @@ class WrongPass:
             start = self.before.outputs[call.index_of(self.mismatch.label)]
         if not isinstance(start, fx.Node):
             return [node for name, node in nodes.items() if changes.get(name) in ("rewritten", "removed")]
-        return [node for node in list(_replaced(start, changes)) or [start] if node.op.startswith("call_")]
+        blamed = list(_replaced(start, changes)) or [*self._wrapped(start), start]
+        return [node for node in blamed if node.op.startswith("call_")]
+
+    def _wrapped(self, node: Node) -> Iterator[Node]:
+        """The inputs of `node` behind which the pass has put new nodes, for all of their users."""
+        known = {each.meta.get("row") for each in self.before.graph.nodes}
+        after = {each.meta.get("row"): each for each in self.after.graph.nodes}
+        for used in node.all_input_nodes:
+            users = after[used.meta["row"]].users if used.meta.get("row", "") in after else ()
+            if users and all(user.meta.get("row") not in known for user in users):
+                yield used
 
 
 def _replaced(start: Node, changes: dict[str, str]) -> Iterator[Node]:

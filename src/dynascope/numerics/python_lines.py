@@ -17,7 +17,7 @@ import torch
 
 import dynascope
 from dynascope.capture.sources import TORCH_FOLDER
-from dynascope.numerics.code import Site
+from dynascope.numerics.code import Code, Site, site_of
 from dynascope.numerics.reach import Scene
 from dynascope.torch_internals import dispatch
 
@@ -60,7 +60,15 @@ def stepping(trace: Callable[..., Any]) -> Iterator[None]:
 
 
 def raised_at(error: BaseException) -> Site:
-    return _site(traceback.walk_tb(error.__traceback__))
+    """The user's line, and never one of the code that was generated from it."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    nodes = [frame.f_locals["node"] for frame, _ in frames if frame.f_code is Code.run.__code__]
+    return site_of(nodes[-1]) if nodes else _site(pair for pair in frames if not _is_generated(pair[0]))
+
+
+def _is_generated(frame: FrameType) -> bool:
+    is_graph = str(frame.f_globals.get("__name__", "torch.")).startswith("torch.")
+    return is_graph or os.path.basename(frame.f_code.co_filename).startswith("__transformed_code")
 
 
 def defined_at(function: Any) -> Site:

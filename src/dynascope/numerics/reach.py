@@ -17,6 +17,7 @@ import torch
 from dynascope.capture.guards import static
 from dynascope.capture.sources import is_library
 from dynascope.text.syntax import nested_codes
+from dynascope.torch_internals import dispatch
 
 MOST_VALUES = 300_000
 
@@ -97,6 +98,8 @@ class Scene:
 
 def _holders(path: str, value: Any) -> Iterator[Holder]:
     kind = type(value)
+    if kind in (torch.Tensor, torch.nn.Parameter) or dispatch.is_distributed(value):
+        yield from _attached(path, value)
     if issubclass(kind, torch.Tensor) or kind in (str, int, float, bool, type(None)):
         return
     if issubclass(kind, dict):
@@ -130,6 +133,26 @@ def _holders(path: str, value: Any) -> Iterator[Holder]:
         slots = [n for b in kind.__mro__ if "__slots__" in vars(b) for n, v in vars(b).items() if _is_slot(v)]
         yield from [_attributes(path, value, slots)] if slots else []
         yield Holder("", lambda: [(kind.__name__, kind)])
+
+
+def _attached(path: str, tensor: Any) -> Iterator[Holder]:
+    """A tensor's gradient, which `State` puts back, and the attributes that the program gave it."""
+    own = vars(tensor)
+
+    def read_gradient() -> Items:
+        has_one = tensor.is_leaf and (tensor.requires_grad or tensor.grad is not None)
+        return [("grad", tensor.grad)] if has_one else []
+
+    def read() -> Items:
+        return [(name, value) for name, value in own.items() if not name.startswith("_")]
+
+    def write(items: Items) -> None:
+        for name, _ in read():
+            del own[name]
+        own.update(items)
+
+    yield Holder(path, read_gradient)
+    yield Holder(path, read, write)
 
 
 def _is_slot(member: object) -> bool:

@@ -41,7 +41,7 @@ def rewriting_findings(
 
     if found := other_exception(fresh, eager):
         stage = "captured" if other_exception(actual, eager) else "backend"
-        error = eager.error or fresh.error or fresh.backward_error
+        error = eager.error or actual.error or fresh.error or fresh.backward_error
         places = [raised_at(error)] if error and raised_at(error).stack_trace else []
         places = places or [defined_at(reference.call.function)]
         yield with_branches(Discovery("exception", stage, found.description, sites=places))

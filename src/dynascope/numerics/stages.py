@@ -14,7 +14,7 @@ from dynascope.numerics.code import Code, Piece, interpret
 from dynascope.numerics.draws import Record, Replay
 from dynascope.numerics.lenses import Fill
 from dynascope.numerics.narrow import Compiler
-from dynascope.numerics.passes import input_names
+from dynascope.numerics.passes import input_names, rebuild
 from dynascope.torch_internals.dispatch import Lens, foreign
 
 
@@ -26,6 +26,7 @@ class Subject:
     compiled: Callable[..., Any] | None = None  # What the backend returned.
     pieces: list[Piece] = field(default_factory=list)  # Empty unless the backend uses AOTAutograd.
     pre_grad: list[Phase] = field(default_factory=list)  # Several if the backend split the graph.
+    handed_on: Code | None = None  # What the backend gave AOTAutograd.
     lists: dict[int, int] = field(default_factory=dict)  # This and the next are as in `Call`.
     is_distributed: bool = False
 
@@ -84,6 +85,13 @@ class Stages:
 
         self.call.run(self.compiled, [] if compiled else [Fill(), *self.recorder()], route=keep_inputs)
         return calls
+
+    def handed_on(self) -> Code | None:
+        """The graph as the backend gave it to torch's compiler, if it has the captured one's inputs."""
+        phases = self.subject.pre_grad
+        code = rebuild(phases[0].first, "") if phases else self.subject.handed_on
+        names = [[node.name for node in each.inputs] for each in (code, self.subject.captured) if each]
+        return code if names[1:] and names[0] == names[1] else None
 
     def pre_grad(self) -> list[PhaseCall]:
         phases, arity = self.subject.pre_grad, len(self.subject.captured.inputs)

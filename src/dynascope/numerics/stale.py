@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens
 
 _MOST_EXPERIMENTS = 48
+_FAR = 0.1
 _CONSTANTS = (bool, int, float, str)
 _HOOKS = re.compile(r"(.*)\._(?:global_)?((?:forward|backward)(?:_pre)?)_hooks")
 
@@ -46,21 +48,15 @@ def stale_finding(
     reference: Reference, used: Outcome, fresh: Outcome, graphs: Sequence[tuple[Any, Any]]
 ) -> Discovery | None:
     """`graphs` pairs the entries' captured graphs with the fresh ones, where torch has kept them."""
-    departure = _departure(reference, used, fresh)
-    if departure is None:
+    parted = [pair for old, new in graphs for pair in _parted(old, new)]
+    is_random = fresh.random_end != reference.outcome.random_end
+    departure = _from_fresh(used, fresh) if parted and is_random else None
+    suspects = () if departure else islice(_suspects(reference.call, parted), _MOST_EXPERIMENTS)
+    if not (departure := departure or _departure(reference, used, fresh)):
         return None
     message = f"the cache entry that this call uses is stale, so a guard is missing: {departure.description}"
     found = Discovery("stale", "guards", message)
-    parted = [pair for old, new in graphs for pair in _parted(old, new)]
-    suspects = [
-        *_overlap(reference.call),
-        *_hooks(reference.call.state.scene),
-        *_attributes(reference.call.state.scene, parted),
-        *_settings(),
-    ]
-    cause = next(
-        (each for each in suspects[:_MOST_EXPERIMENTS] if _explains(reference, each, used, departure)), None
-    )
+    cause = next((each for each in suspects if _explains(reference, each, used, departure)), None)
     if cause:
         found.details.append(
             f"What changed: {cause.text}. With that undone, eager gives the entry's results."
@@ -116,6 +112,27 @@ def _departure(reference: Reference, used: Outcome, fresh: Outcome) -> Departure
     return None
 
 
+def _from_fresh(used: Outcome, fresh: Outcome) -> Departure | None:
+    """Where eager draws other numbers, an entry can still be held against a fresh one that draws alike."""
+    if used.random_end != fresh.random_end:
+        return None
+    for label, wanted in fresh.results.items():
+        if label in used.results and wanted.is_floating_point():
+            size = _distance(wanted, torch.zeros_like(wanted))
+            share = _distance(used.results[label], wanted) / size if size else 0
+            if label.startswith("output ") and _FAR < share < math.inf:
+                text = f"{label} is {share:.0%} off a fresh compilation's, with the same random numbers"
+                return Departure("divergence", text)
+    return None
+
+
+def _suspects(call: WholeCall, parted: Sequence[tuple[list[Node], list[Node]]]) -> Iterator[_Suspect]:
+    yield from _overlap(call)
+    yield from _hooks(call.state.scene)
+    yield from _attributes(call.state.scene, parted)
+    yield from _settings()
+
+
 def _explains(reference: Reference, suspect: _Suspect, used: Outcome, departure: Departure) -> bool:
     call = reference.call
 
@@ -131,7 +148,11 @@ def _explains(reference: Reference, suspect: _Suspect, used: Outcome, departure:
         return altered.traits == used.traits
     if departure.mismatch is None:
         # The undoing itself shows in the state, so only the value that was wrong counts.
-        return departure.path not in facts.differing(used.facts, altered.facts, ROUNDED)
+        if departure.path in altered.facts or departure.path not in call.state.scene.values:
+            return departure.path not in facts.differing(used.facts, altered.facts, ROUNDED)
+        # Only the suspect leads to that value, so without it the value stays as it was.
+        untouched = facts.facts_of(call.state.scene, call.state.scene)
+        return departure.path not in facts.differing(used.facts, untouched, ROUNDED)
     label = departure.mismatch.label
     got, before, after = (
         (call.unchanged() | each.results).get(label) for each in (used, reference.outcome, altered)

@@ -6,7 +6,7 @@ import copy
 import functools
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor
 
 _MOST_SPARE_BYTES = 2**30
+_LARGEST_ARRAY_BYTES = 2**26
 
 
 class Arguments:
@@ -40,6 +41,8 @@ class Arguments:
         groups = [[tensor] for tensor in self._tensors] if self.are_apart else [self._tensors]
         for tensor, made in zip(self._tensors, (t for group in groups for t in copy_all(group)), strict=True):
             made.requires_grad_(tensor.requires_grad)
+            if tensor.is_leaf and tensor.grad is not None:
+                made.grad = tensor.grad.detach().clone()
             vars(made).update(vars(tensor))  # Such as the marks of `mark_dynamic`.
             copies[id(tensor)] = made if tensor.is_leaf else made.clone()
         return copy.deepcopy(self._tree, copies)
@@ -65,21 +68,30 @@ class State(Lens):
     def __init__(self, roots: Mapping[str, Any]) -> None:
         """The Python objects that `roots` lead to are restored as well."""
         super().__init__()
-        self._random: list[Callable[[], None]] = [
-            RandomState().restore,
-            functools.partial(random.setstate, random.getstate()),
-        ]
-        if numpy := sys.modules.get("numpy"):
-            self._random.append(functools.partial(numpy.random.set_state, numpy.random.get_state()))
         self.scene = Scene(roots)
-        self._gradients: dict[int, tuple[Tensor, Tensor | None]] = {}
+        for path, tensor in self.scene.tensors().items():
+            if torch.nn.parameter.is_lazy(tensor):
+                raise ValueError(f"{path} belongs to a lazy module that has not run yet: call it once first")
+        self._undoings: list[Callable[[], object]] = [
+            RandomState().restore,
+            functools.partial(torch._C._set_grad_enabled, torch.is_grad_enabled()),
+            functools.partial(torch.set_default_dtype, torch.get_default_dtype()),
+            # A weight that an earlier call has cast would tie this call's gradient to that one's graph.
+            torch.clear_autocast_cache,
+        ]
+        numpy = sys.modules.get("numpy")
+        modules = [random, numpy.random] if numpy else [random]
+        for value in {id(each): each for each in [*modules, *self.scene.values.values()]}.values():
+            self._undoings += _undoing(value)
+        torch.clear_autocast_cache()
+        self._headers: dict[int, _Header] = {}
         self._contents: dict[int, tuple[Any, Any]] = {}  # A storage and its copy.
         self._versions: dict[int, Any] = {}
         self._new: set[int] = set()
         self._spares: list[_Spare] = []
         room = _MOST_SPARE_BYTES
         for tensor in {id(t): t for t in self.scene.tensors().values()}.values():
-            self._note_gradient(tensor)
+            self._note(tensor)
             # No lens sees a compiled or a timed call, and only those may do what happens every few steps.
             if (
                 dispatch.is_plain(tensor)
@@ -89,17 +101,19 @@ class State(Lens):
                 room -= tensor.untyped_storage().nbytes()
                 self._spares.append(_Spare(tensor))
 
-    def _note_gradient(self, tensor: Tensor) -> None:
-        if tensor.requires_grad and tensor.is_leaf:
-            self._gradients.setdefault(id(tensor), (tensor, tensor.grad))
+    def _note(self, tensor: Tensor) -> None:
+        if id(tensor) not in self._headers:
+            self._headers[id(tensor)] = _Header(tensor)
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs = {dispatch.storage_id(t): t for t in dispatch.tensors((args, kwargs)) if dispatch.is_plain(t)}
         for key in inputs.keys() - self._new:
-            self._note_gradient(inputs[key])
+            if inputs[key].requires_grad and inputs[key].is_leaf:
+                self._note(inputs[key])
         for tensor in filter(dispatch.is_plain, dispatch.written_by(op, args, kwargs)):
             key = dispatch.storage_id(tensor)
             if key not in self._new and key not in self._contents:
+                self._note(tensor)
                 self._contents[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
                 self._versions[key] = dispatch.keeping_version(tensor)
         result = dispatch.foreign(op, *args, **kwargs)
@@ -108,10 +122,18 @@ class State(Lens):
         return result
 
     def restores(self, tensor: Tensor) -> bool:
-        return dispatch.storage_id(tensor) in self._contents
+        header = self._headers.get(id(tensor))
+        return dispatch.storage_id(tensor) in self._contents or bool(header and header.has_moved())
+
+    def as_it_was(self, tensor: Tensor) -> Tensor:
+        """What shows the numbers that a tensor of the scene had, whenever all has been restored."""
+        alias = self._headers[id(tensor)].alias
+        return dispatch.local(tensor).detach() if alias is None else alias
 
     def restore(self) -> None:
         self._new.clear()
+        for header in self._headers.values():  # First, since a storage may be about to shrink.
+            header.restore()
         for storage, saved in self._contents.values():
             _refill(storage, saved)
         for keeper in self._versions.values():
@@ -119,11 +141,48 @@ class State(Lens):
                 pass
         for spare in list(filter(_Spare.is_needed, self._spares)):  # Views share one version.
             spare.restore()
-        for tensor, gradient in self._gradients.values():
-            tensor.grad = gradient
+        for header in self._headers.values():
+            header.restore_gradient()
         self.scene.restore()
-        for restore in self._random:
-            restore()
+        for undo in self._undoings:
+            undo()
+
+
+def _undoing(value: Any) -> Iterator[Callable[[], object]]:
+    """For a generator of random numbers or an array, whose state no holder shows."""
+    kind, numpy, legacy = type(value), sys.modules.get("numpy"), sys.modules.get("numpy.random")
+    if value is random or kind is random.Random:
+        yield functools.partial(value.setstate, value.getstate())
+    elif kind is torch.Generator:
+        yield functools.partial(value.set_state, value.get_state())
+    elif legacy and (value is legacy or kind is legacy.RandomState):
+        yield functools.partial(value.set_state, value.get_state(legacy=False))
+    elif legacy and kind is legacy.Generator:
+        yield functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+    elif numpy and kind is numpy.ndarray and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY_BYTES:
+        yield functools.partial(numpy.copyto, value, value.copy())
+
+
+class _Header:
+    """All of a tensor but its numbers. `resize_` and an assignment to `.data` point it elsewhere."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self._requires_grad = tensor, tensor.requires_grad
+        self._gradient = tensor.grad if tensor.is_leaf else None
+        self.alias = tensor.data if dispatch.is_plain(tensor) else None
+
+    def has_moved(self) -> bool:
+        return self.alias is not None and dispatch.identity(self.alias) != dispatch.identity(self._tensor)
+
+    def restore(self) -> None:
+        if self.has_moved():
+            self._tensor.data = self.alias
+        if self._tensor.is_leaf and self._tensor.requires_grad != self._requires_grad:
+            self._tensor.requires_grad_(self._requires_grad)
+
+    def restore_gradient(self) -> None:
+        if self._tensor.is_leaf and self._tensor.grad is not self._gradient:
+            self._tensor.grad = self._gradient
 
 
 class _Spare:

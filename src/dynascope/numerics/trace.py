@@ -26,6 +26,7 @@ class Trace(Lens):
         self._locate = locate or cursor.site
         self._keep = keep
         self._values: dict[Node, Tensor] = {}  # Of the placeholders.
+        # Autograd wraps saved tensors in new objects, so a tensor is known by the memory that it shows.
         self._nodes: dict[tuple[Any, ...], Node] = {}
         self._writers: dict[int, Node] = {}
         self._storages: list[Any] = []  # Kept alive, so that no identity is used twice.
@@ -59,14 +60,14 @@ class Trace(Lens):
         return result
 
     def node_of(self, tensor: Tensor) -> Node:
-        if _identity(tensor) not in self._nodes:
+        if dispatch.identity(tensor) not in self._nodes:
             node = self.graph.placeholder(f"arg{len(self._values)}")
             self._values[node] = copy_all([tensor])[0]
             self._remember(tensor, node)
-        return self._nodes[_identity(tensor)]
+        return self._nodes[dispatch.identity(tensor)]
 
     def _remember(self, tensor: Tensor, node: Node) -> None:
-        self._nodes[_identity(tensor)] = node
+        self._nodes[dispatch.identity(tensor)] = node
         self._storages.append(tensor.untyped_storage())
 
     def _fingerprint(self, tensor: Tensor, node: Node) -> None:
@@ -117,8 +118,3 @@ class Trace(Lens):
             for earlier in needs(node):
                 lengths[earlier] = max(lengths.get(earlier, 0), length)
         return first.args[0] if first and first.target is operator.getitem else first
-
-
-def _identity(tensor: Tensor) -> tuple[Any, ...]:
-    """Autograd wraps saved tensors in new objects, so a tensor is known by the memory that it shows."""
-    return dispatch.storage_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype

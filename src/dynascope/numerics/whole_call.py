@@ -13,7 +13,8 @@ import torch
 from dynascope.numerics import Incomparable, fresh, timing
 from dynascope.numerics.call import RandomState, Results
 from dynascope.numerics.code import Code, cursor
-from dynascope.numerics.facts import RESULT, Facts, facts_of
+from dynascope.numerics.facts import RESULT, Facts, facts_of, is_result
+from dynascope.numerics.failures import excuse
 from dynascope.numerics.reach import Scene
 from dynascope.numerics.state import Arguments, State
 from dynascope.numerics.traits import Traits, traits_of
@@ -40,6 +41,7 @@ class Outcome:
     error: Exception | None = None
     backward_error: Exception | None = None
     has_gradients: bool = False
+    unseen: str = ""  # Why there are no gradients, where the call is not to blame.
     random_end: RandomState | None = None
 
 
@@ -91,34 +93,39 @@ class WholeCall:
                 outcome.error = error
             made = range(first, dispatch.next_sequence_number())
             outcome.random_end = RandomState()
-            self._observe(
-                outcome, result, start, Scene({**self._roots(args, kwargs), RESULT: result}), versions
-            )
-            outputs = dispatch.tensors(result)
-            if may_compile or not dispatch.compiles_on_backward(outputs, made):
-                with _entered([*lenses, *backward_lenses]):
-                    self._go_back(outcome, outputs, made, start)
+            end = Scene({**self._roots(args, kwargs), RESULT: result})
+            returned = self._observe(outcome, result, start, end, versions)
+            # A scalar that the call only stores, such as an auxiliary loss, is added to the loss later.
+            stored = [tensor for tensor in end.tensors().values() if not tensor.dim()]
+            outputs = [t for t in {id(t): t for t in returned + stored}.values() if dispatch.made_in(t, made)]
+            with (
+                nullcontext() if may_compile else dispatch.uncompiled_backward(outputs, made, _eagerly),
+                _entered([*lenses, *backward_lenses]),
+            ):
+                self._go_back(outcome, outputs, made, start)
             return outcome
         finally:
             self.state.restore()
 
     def _observe(
         self, outcome: Outcome, result: Any, start: Scene, end: Scene, versions: dict[str, int]
-    ) -> None:
+    ) -> list[Any]:
+        """Gives the tensors that the call returned, in whatever objects."""
         outputs = {f"output {i}": value for i, value in enumerate(dispatch.leaves(result))}
-        tensors, before = dict(outputs), start.tensors()
+        changed, before = {}, start.tensors()
         returned = set(map(id, outputs.values()))
         for path, tensor in end.tensors().items():
-            if path.startswith(RESULT) and path not in before:
-                tensors |= {path: tensor} if id(tensor) not in returned else {}
+            if is_result(path):
+                outputs |= {path: tensor} if id(tensor) not in returned else {}
                 continue
             original = self.state.scene.values.get(path)
             is_as_before = tensor is before.get(path) and dispatch.version(tensor) == versions[path]
             # A change through `.data` leaves the version alone, so arguments are always looked at.
             if not is_as_before or tensor is not original or self.state.restores(tensor):
-                tensors[label := f"the new value of {path}"] = tensor
+                changed[label := f"the new value of {path}"] = tensor
                 if _is_dense(original) and path in before:
-                    self._unchanged[label] = dispatch.local(original).detach()
+                    self._unchanged[label] = self.state.as_it_was(original)
+        tensors = outputs | changed
         dense = {label: dispatch.local(t).detach() for label, t in tensors.items() if _is_dense(t)}
         older = set(map(dispatch.storage_id, filter(_is_dense, self.state.scene.tensors().values())))
         # What belongs to the program is about to be put back.
@@ -127,12 +134,10 @@ class WholeCall:
             for label, t in dense.items()
         }
         outcome.facts, outcome.traits = facts_of(end, start), traits_of(outputs, before)
+        return dispatch.tensors(outputs)
 
     def _go_back(self, outcome: Outcome, outputs: list[Any], made: range, start: Scene) -> None:
         """Stops at the edge of what the call made, so no `.grad` changes and no older graph is freed."""
-        outputs = [output for output in outputs if dispatch.made_in(output, made)]
-        # A loss that comes with its logits is all that a training step goes back from.
-        outputs = [output for output in outputs if not output.dim()] or outputs
         edges = list({node.next_functions[index]: None for node, index in dispatch.exits(outputs, made)})
         gradients: Sequence[Any] = []
         try:
@@ -142,6 +147,9 @@ class WholeCall:
                     gradients = foreign(
                         torch.autograd.grad, outputs, inputs, _tangents(outputs), allow_unused=True
                     )
+        except Incomparable as reason:
+            outcome.unseen = str(reason)
+            return
         except RuntimeError as error:
             raise_if_signalled(error)
             # With the first, the function has run its own backward pass, which was checked.
@@ -205,6 +213,16 @@ class WholeCall:
         return CallBenchmark(name, eager, fast, timing.timing(samples).median if samples else None)
 
 
+def _eagerly(backward: Any) -> Callable[..., Any]:
+    def run(*args: Any) -> Any:
+        try:
+            return Code.of(backward, "backward").run(args)
+        except Exception as error:  # That says nothing of its compiled form.
+            raise Incomparable(f"its backward graph has not been compiled, and {excuse(error)}") from None
+
+    return run
+
+
 def _entered(lenses: Sequence[Lens]) -> ExitStack:
     stack = ExitStack()
     for lens in lenses:
@@ -220,8 +238,10 @@ def _tangents(outputs: list[Any]) -> list[Any]:
     generator = torch.Generator().manual_seed(0)
     with dispatch.unobserved():
         parts = list(map(dispatch.local, outputs))
-        made = [
-            torch.randn(t.shape, generator=generator, device="cpu").to(t) if t.dim() else torch.ones_like(t)
-            for t in parts
-        ]
+        has_loss, made = not all(part.dim() for part in parts), []
+        for part in parts:
+            noise = torch.randn(part.shape, generator=generator, device="cpu")
+            # Logits that come with their loss must not drown its gradient.
+            noise /= part.numel() if has_loss else 1
+            made.append(noise.to(part) if part.dim() else torch.ones_like(part))
         return list(map(dispatch.like, made, outputs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -132,6 +133,11 @@ def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     return tensors([given.get(name) for name in names])
 
 
+def unaliased_arguments(op: Any) -> list[str]:
+    """Those that, by its schema, an operator neither changes nor returns a view of."""
+    return [argument.name for argument in op._schema.arguments if argument.alias_info is None]
+
+
 def is_mutating(op: Any) -> bool:
     return is_operator(op) and bool(op._schema.is_mutable)
 
@@ -147,6 +153,11 @@ def has_effects(target: Any) -> bool:
 def storage_id(tensor: Tensor) -> int:
     tensor = local(tensor)
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
+
+
+def identity(tensor: Tensor) -> tuple[Any, ...]:
+    """The memory that a dense tensor shows, and how."""
+    return storage_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 def version(tensor: Tensor) -> int:
@@ -284,7 +295,19 @@ def _leaving_transforms() -> Iterator[None]:
             autograd._saved_tensors_hooks_enable()
 
 
-def compiles_on_backward(outputs: list[Tensor], numbers: range) -> bool:
-    """Whether going back through these autograd nodes would have AOTAutograd compile a backward graph."""
-    kinds = (getattr(node, "_forward_cls", None) for node in _nodes(outputs, numbers))
-    return any(getattr(kind, "compiled_bw", True) is None for kind in kinds)
+@contextmanager
+def uncompiled_backward(
+    outputs: list[Tensor], numbers: range, stand_in: Callable[[Any], Callable[..., Any]]
+) -> Iterator[None]:
+    """AOTAutograd compiles a backward graph on first use. Inside, it runs `stand_in(graph)` instead."""
+    from torch._functorch.aot_autograd import make_boxed_func
+
+    with ExitStack() as stack:
+        for kind in {getattr(node, "_forward_cls", None) for node in _nodes(outputs, numbers)}:
+            if kind and getattr(kind, "compiled_bw", True) is None:
+                compiler = inspect.getclosurevars(kind._backward_impl).nonlocals.get("backward_compiler")
+                function = make_boxed_func(stand_in(kind._lazy_backward_info.bw_module))
+                for owner in filter(None, [kind, compiler]):
+                    stack.callback(setattr, owner, "compiled_bw", owner.compiled_bw)
+                    owner.compiled_bw = function
+        yield

@@ -1,0 +1,117 @@
+"""A finding names the party at fault, and not the stage at which the fault happened to show."""
+
+import pytest
+
+import dynascope
+
+torch = pytest.importorskip("torch")
+aten = torch.ops.aten
+nn = torch.nn
+pytestmark = pytest.mark.usefixtures("own_temporary_folder")
+
+
+def only_finding(function, *args):
+    (finding,) = dynascope.compare(function, *args).findings
+    return finding
+
+
+def test_a_backend_that_edits_the_graph_and_hands_it_on(source_of):
+    def backend(gm, inputs):
+        for node in gm.graph.find_nodes(op="call_function", target=torch.relu):
+            node.target = torch.abs
+        gm.recompile()
+        return torch._dynamo.lookup_backend("inductor")(gm, inputs)
+
+    def layer(x):
+        active = torch.relu(x.sin())
+        return active + 1
+
+    finding = only_finding(torch.compile(layer, backend=backend), -torch.ones(3))
+    assert (finding.stage, source_of(finding)) == ("backend", "active = torch.relu(x.sin())")
+    assert finding.message.startswith("the graph that the backend made")
+
+
+def test_a_custom_operator_that_hides_a_change_in_place(source_of):
+    def layer(x):
+        y = x.sin()
+        z = torch.ops.sly.scale(y)
+        return y.cos() + z
+
+    with torch.library._scoped_library("sly", "DEF") as library:
+        library.define("scale(Tensor x) -> Tensor")
+        library.impl("scale", lambda x: x.mul_(2) + 1, "CPU")
+        library.impl("scale", torch.empty_like, "Meta")
+        finding = only_finding(layer, torch.ones(8))
+    assert finding.message.startswith("the custom operator sly.scale.default changes its argument x in place")
+    assert source_of(finding).startswith("z = ")
+
+
+def test_inputs_that_begin_to_overlap(capture, source_of):
+    def step(a, b):
+        c = a.cos()
+        a.mul_(2)
+        return a + b + c
+
+    with capture(numerics=True, numerics_calls=1) as run:
+        fast, both = torch.compile(step, backend="aot_eager"), torch.arange(6.0)
+        fast(torch.ones(4), torch.ones(4))
+        fast(both[:4], both[2:])
+    (finding,) = run.recording.findings
+    assert finding.message.startswith("a and b share memory in this call")
+    assert (finding.call, source_of(finding)) == (2, "a.mul_(2)")
+
+
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(b)
+        with torch.autocast("cpu", enabled=False):
+            return a @ b
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient @ ctx.saved_tensors[0].t(), None
+
+
+def test_a_custom_backward_under_an_outer_autocast(source_of):
+    def layer(x, weight):
+        y = Product.apply(x.sin(), weight)
+        return y.cos().sum()
+
+    x, weight = torch.randn(16, 16, requires_grad=True), torch.randn(16, 16)
+    with torch.autocast("cpu"):
+        finding = only_finding(torch.compile(layer, backend="aot_eager"), x, weight)
+    assert finding.message.startswith("the backward pass of this line ran in bfloat16")
+    assert source_of(finding).startswith("y = Product.apply")
+
+
+def test_a_late_hook_that_only_records():
+    model, seen = nn.Sequential(nn.Linear(2, 2)), []
+    fast = torch.compile(model, backend="aot_eager")
+    fast(torch.ones(2))
+    model[0].register_forward_hook(lambda module, args, output: seen.append(output.detach()))
+    finding = only_finding(fast, torch.ones(2))
+    assert finding.details[0].startswith("What changed: the forward hook <lambda> was added to self.0")
+
+
+def test_a_late_hook_beside_inductors_dropout(source_of):
+    def halve(module, args, output):
+        return output / 2
+
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.2)), torch.ones(4, 8)
+    fast = torch.compile(model)
+    fast(x)
+    assert dynascope.compare(fast, x).ok
+    model[0].register_forward_hook(halve)
+    finding = only_finding(fast, x)
+    assert (finding.kind, source_of(finding)) == ("stale", "return output / 2")
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_an_exception_of_the_compiled_call_alone_is_placed_in_the_program(source_of, backend):
+    def pick(x, index):
+        chosen = x[index + torch.compiler.is_compiling()]
+        return chosen + 1
+
+    finding = only_finding(torch.compile(pick, backend=backend), torch.ones(2), torch.tensor([1]))
+    assert (finding.kind, source_of(finding)[:6]) == ("exception", "chosen")
