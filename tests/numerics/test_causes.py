@@ -1,5 +1,7 @@
 """A finding names the party at fault, and not the stage at which the fault happened to show."""
 
+import random
+
 import pytest
 
 import dynascope
@@ -115,3 +117,77 @@ def test_an_exception_of_the_compiled_call_alone_is_placed_in_the_program(source
 
     finding = only_finding(torch.compile(pick, backend=backend), torch.ones(2), torch.tensor([1]))
     assert (finding.kind, source_of(finding)[:6]) == ("exception", "chosen")
+
+
+def unguarded(function):
+    return torch.compile(
+        function, backend="aot_eager", options={"guard_filter_fn": lambda guards: [False] * len(guards)}
+    )
+
+
+def test_a_submodule_that_an_attribute_now_hides(source_of):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = nn.Linear(2, 2)
+
+        def forward(self, x):
+            y = self.head(x.sin())
+            return y * 2
+
+    fast = unguarded(model := Net())
+    fast(torch.ones(2))
+    vars(model)["head"] = nn.Linear(2, 2)
+    finding = only_finding(fast, torch.ones(2))
+    assert "self.head was set on the object, over the registered module" in finding.details[0]
+    assert source_of(finding).startswith("y = self.head")
+
+
+def test_a_generator_that_only_eager_advances(source_of):
+    def jitter(x, generator):
+        if not torch.compiler.is_compiling():
+            generator.randint(1, 9)
+        return x + 1
+
+    finding = only_finding(torch.compile(jitter, backend="eager"), torch.ones(2), random.Random(0))
+    assert (finding.kind, source_of(finding)) == ("state", "generator.randint(1, 9)")
+
+
+def test_a_dropped_jvp_is_not_called_a_backward():
+    class Damped(torch.autograd.Function):
+        forward = staticmethod(lambda x: x.exp())
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+        jvp = staticmethod(lambda ctx, tangent: tangent * 2)
+
+    def slope(x):
+        return torch.func.jvp(torch.exp if torch.compiler.is_compiling() else Damped.apply, (x,), (x,))[1]
+
+    finding = only_finding(torch.compile(slope, backend="eager"), torch.ones(2))
+    assert finding.message.startswith("the custom jvp of Damped was dropped")
+
+
+def test_a_side_of_a_branch_that_only_eager_also_takes(source_of):
+    def squash(x, is_gated):
+        if is_gated:
+            return x.sigmoid()
+        return x.tanh()
+
+    def both(x):
+        return squash(x, True) + squash(x, torch.compiler.is_compiling())
+
+    finding = only_finding(torch.compile(both, backend="eager"), torch.ones(2))
+    assert ("another branch" in finding.message, source_of(finding)) == (True, "if is_gated:")
+
+
+def test_a_kernel_that_overwrites_what_it_still_reads(source_of):
+    def push(history):
+        history[1:] = history[:-1].clone()
+        return history * 2
+
+    history = torch.rand(5, 32)
+    if torch.equal(torch.compile(push)(history.clone()), push(history.clone())):
+        pytest.skip("this torch does not have the fault")
+    torch.compiler.reset()
+    finding = only_finding(push, history)
+    assert finding.message.startswith("Inductor's code overwrites an input that it also reads")
+    assert source_of(finding).startswith("history[1:] =")

@@ -108,7 +108,7 @@ def test_a_fault_that_takes_two_operators(capture, reproduce):
         torch.compile(chain)(torch.randn(8))
     (finding,) = run.recording.findings
     assert (finding.stage, finding.operators) == ("inductor", ["aten.exp.default", "aten.sin.default"])
-    assert [run.dump.source_line(place) for place in finding.locations] == ["b = a.exp()", "c = b.sin()"]
+    assert [run.dump.source_line(place) for place in finding.locations] == ["c = b.sin()", "b = a.exp()"]
 
 
 def test_a_pass_before_aot_is_placed_by_matching_values(capture, source_of, reproduce):

@@ -215,7 +215,8 @@ def test_an_exception_that_both_raise_is_raised():
         dynascope.compare(compiled(pick), torch.ones(2), torch.tensor([5]))
 
 
-def test_a_stale_graph_in_the_cache_on_disk(source_of, monkeypatch, tmp_path):
+@pytest.mark.parametrize("earlier", [None, 4, 3], ids=["no entry", "another entry", "an entry from disk"])
+def test_a_stale_graph_in_the_cache_on_disk(source_of, monkeypatch, tmp_path, earlier):
     from torch._inductor import decomposition
 
     def shift(x):
@@ -232,7 +233,8 @@ def test_a_stale_graph_in_the_cache_on_disk(source_of, monkeypatch, tmp_path):
     decomposition.fast_random_decomps.cache_clear()
     torch.compiler.reset()
     with torch._dynamo.config.patch(automatic_dynamic_shapes=False):
-        fast(torch.ones(4))
+        if earlier:
+            fast(torch.ones(earlier))
         finding = only_finding(fast, x)
     assert finding.message.startswith("torch's cache on disk holds stale code")
     assert "computes aten.add.Tensor(_, 5) where a fresh one has aten.add.Tensor(_, 3)" in finding.details[0]

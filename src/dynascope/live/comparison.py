@@ -64,7 +64,8 @@ class Comparison:
             )
         if self.compiled and self.guard_seconds is not None:
             share = self.guard_seconds / self.compiled.median
-            lines.append(f"Guards take {short_time(self.guard_seconds)} of each compiled call ({share:.1%})")
+            part = f"of each compiled call ({share:.1%})" if share < 1 else "under torch's profiler"
+            lines.append(f"Guards take {short_time(self.guard_seconds)} {part}")
         return "\n".join([*lines, inert(f"The dump is in {self.directory}")])
 
 

@@ -111,7 +111,7 @@ class Branches:
         found = {}
         for place, step in self._steps.items():
             traced, file = self._traced.get(place, set()), place[0]
-            if traced - step.following:
+            if traced and traced != step.following:
                 either = (traced ^ step.following) - {_RETURN}
                 found[place] = [
                     n for n in either if ((file, n) in self._traced) != ((file, n) in self._steps)

@@ -6,6 +6,7 @@ import difflib
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from itertools import chain, cycle
 from typing import Any, TypeVar
 
 from dynascope.numerics.code import Site
@@ -23,6 +24,9 @@ class LoadedGraphs:
     def __init__(self) -> None:
         self._graphs: list[tuple[str, dict[str, str]]] = []  # With the stack of each node, if it was lowered.
         self._lowering: Any = None
+
+    def __bool__(self) -> bool:
+        return bool(self._graphs)
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -47,19 +51,24 @@ class LoadedGraphs:
         stacks = {node.name: node.stack_trace or "" for node in nodes}
         self._graphs.append((call["self"].inductor_post_grad_graph_str or "", stacks))
 
-    def calls(self) -> list[tuple[str, Site]]:
-        return [
-            (f"{node.target}({node.arguments.replace('%', '_')})", Site(stacks.get(node.name, "")))
-            for text, stacks in self._graphs
-            for node in read_nodes(text, lambda *_: None)[0]
-            if node.op.startswith("call_")
-        ]
+    def calls(self) -> Iterator[list[tuple[str, Site]]]:
+        """Of each graph in turn."""
+        for text, stacks in self._graphs:
+            nodes = (node for node in read_nodes(text, lambda *_: None)[0] if node.op.startswith("call_"))
+            yield [
+                (f"{node.target}({node.arguments.replace('%', '_')})", Site(stacks.get(node.name, "")))
+                for node in nodes
+            ]
 
 
 def first_difference(cached: LoadedGraphs, fresh: LoadedGraphs) -> tuple[str, Site] | None:
-    for old, new in unlike(cached.calls(), fresh.calls(), lambda call: call[0]):
-        had, has = (clip(calls[0][0], 120) if calls else "nothing" for calls in (old, new))
-        return f"The cached graph computes {had} where a fresh one has {has}.", (new or old)[0][1]
+    """After the first graph that differs, the two runs need not compile the same frames."""
+    graphs = list(cached.calls())
+    # A graph that comes without one of its guards goes on serving where fresh ones are compiled again.
+    for pair in zip(chain(graphs, cycle(graphs[-1:])), fresh.calls(), strict=False):
+        for old, new in unlike(*pair, lambda call: call[0]):
+            had, has = (clip(calls[0][0], 120) if calls else "nothing" for calls in (old, new))
+            return f"The cached graph computes {had} where a fresh one has {has}.", (new or old)[0][1]
     return None
 
 

@@ -40,7 +40,7 @@ class Comparing:
         reference, call, marks = self._reference, self._reference.call, observer.so_far()
         with observer.host.paused() if observer.host else nullcontext(), fresh.without_compiling() as missed:
             used = call.outcome(self._given, may_compile=False)
-        entries, traced, lowered = fresh.latest_entries(), TracedLines(), LoadedGraphs()
+        entries, traced, lowered, stale = fresh.latest_entries(), TracedLines(), LoadedGraphs(), None
         with (
             on_request(session),
             fresh.compiled_afresh(self._function, self._context) as compiled,
@@ -54,29 +54,31 @@ class Comparing:
                 for found in rewriting_findings(reference, compiled, host, new, traced):
                     observer.report(found, self._whole, 1)
             with self._noting("the cache entry in use"):
-                if stale := stale_finding(reference, used, new, fresh.graph_pairs(entries)):
-                    observer.report(stale, self._whole, 1)
-                elif used.unseen:
+                stale = stale_finding(reference, used, new, fresh.graph_pairs(entries))
+                if used.unseen and not stale:
                     raise Incomparable(used.unseen)
             if not call.state.scene.is_whole:
                 self._whole.notes.append(f"not compared: the objects in reach past the nearest {MOST_VALUES}")
             if self._whole.notes:
                 session.emit(events.CheckBegan(self._whole))
             stack.close()
-            if reference.outcome.error and not observer.since(marks)[0]:
+            if reference.outcome.error and not (stale or observer.since(marks)[0]):
                 raise reference.outcome.error
             timings = CallBenchmark(self._name)
             if not (new.error or reference.outcome.error):
                 with host.paused():
                     timings = call.time(compiled, self._name)
                 session.emit(events.CallTimed(timings))
-        if missed and not observer.since(marks)[0] and (cached := self._from_disk(new, lowered)):
-            observer.report(cached, self._whole, 1)
+        will_compile = (missed or not self._context) and not observer.since(marks)[0]
+        if lowered and (will_compile or stale):
+            stale = self._from_disk(new, lowered) or stale
+        if stale:
+            observer.report(stale, self._whole, 1)
         session.save()
         return *observer.since(marks), timings
 
     def _from_disk(self, new: Outcome, lowered: LoadedGraphs) -> Discovery | None:
-        """With no entry that fits, the program would compile, and not past torch's caches as a check does."""
+        """The program compiles, or has compiled, with torch's caches. A check goes past them."""
         with (
             unrecorded(),
             fresh.compiled_afresh(self._function, self._context) as compiled,

@@ -249,18 +249,22 @@ class Examination:
         results = [*piece.code.outputs, *inputs]
         wrong = [results[call.index_of(mismatch.label)] for mismatch in mismatches]
         wrong += [user for n in wrong if n in inputs for user in n.users if dispatch.is_mutating(user.target)]
+        writes: list[Node] = []
         compiler = "Inductor" if stage == "inductor" else "the backend"
         if stage == "inductor":
             try:
-                culprit = InductorSearch(piece, values, wrong, self._stages.compiler).search()
+                search = InductorSearch(piece, values, wrong, self._stages.compiler)
+                culprit = search.search()
+                writes = search.overwrites() if culprit is None else []
             except Exception as error:  # The compiler under suspicion may well fail on a part.
                 self.notes.append(f"narrowing stopped early: {excuse(error)}")
-                culprit = None
+                culprit, writes = None, []
             if culprit:
                 what = operator_phrase(culprit.nodes)
                 found = _describe_culprit(
                     stage, f"Inductor's code for {what}", culprit, f"the lowering of {what}"
                 )
+                found.sites.reverse()  # The last of a group is the first whose result is wrong.
                 found.details += [
                     "Its lowering or its kernel is at fault, not a pass."
                 ] * self._passes_are_right
@@ -269,7 +273,8 @@ class Examination:
             return None  # Only operators that failed without any random draw are proof enough.
         # What also feeds a right result is unlikely to be the cause.
         right = [n for n in results if n in values and n not in wrong]
-        related = ancestors(wrong[:1]) - ancestors(right) | {wrong[0]}
+        last = [node for node in wrong if node not in inputs][:1]
+        related = ancestors(last) - ancestors(right) | set(last)
         nodes = [n for n in piece.code.graph.nodes if n in related and dispatch.is_operator(n.target)]
         mismatch = mismatches[0]
         # A fault that needs the whole graph, such as one of dynamic shapes, is shown with the real kernels.
@@ -286,7 +291,13 @@ class Examination:
             f"{compiler}'s code for {operator_phrase(nodes)}",
             Culprit(nodes[::-1], whole, mismatch, reproducer),
         )
-        found.details.append("No smaller part shows it by itself. These operators feed only wrong results.")
+        if writes:
+            found.blame(writes, whole)
+            found.message = "Inductor's code overwrites an input that it also reads, which changes the result"
+            found.transform = f"the lowering of {operator_phrase(writes[:1])}"
+            found.details.append("The same operators are right when their result goes to a new tensor.")
+        else:
+            found.details.append("No smaller part shows it alone. These operators feed only wrong results.")
         return found
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import math
+import random
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -64,6 +66,8 @@ def _fact(path: str, value: Any, scene: Scene, start: Scene) -> Fact:
     kind, numpy = type(value), sys.modules.get("numpy")
     if isinstance(value, torch.Tensor):
         return Fact("a tensor")
+    if kind is random.Random:
+        return Fact(f"a Random whose next number is {copy.copy(value).random():.6f}")
     if kind is float:
         return Fact(repr(value), value)
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biufc":

@@ -76,13 +76,12 @@ def compiled_afresh(function: Any, context: Any) -> Iterator[Callable[..., Any]]
 def without_compiling() -> Iterator[list[str]]:
     """On this thread, a frame takes its cache entry if one fits, and otherwise runs eagerly.
 
-    Gives the names of the frames that would have been compiled again.
+    Gives the names of the frames that would have been compiled.
     """
     thread, missed = threading.get_ident(), []
 
     def decline(call: patching.Call) -> None:
-        if eval_frame._debug_get_cache_entry_list(code := call["frame"].f_code):
-            missed.append(code.co_name)
+        missed.append(call["frame"].f_code.co_name)
         call.answer(ConvertFrameReturn(apply_to_code=False))
 
     def excuse(call: patching.Call) -> Iterator[None]:

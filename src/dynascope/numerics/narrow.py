@@ -101,7 +101,7 @@ class InductorSearch:
 
     def __init__(self, piece: Piece, values: dict[Node, Any], wrong: list[Node], compiler: Compiler) -> None:
         self._piece, self._values, self._compiler = piece, values, compiler
-        wanted = ancestors(wrong)
+        self._wrong, wanted = wrong, ancestors(wrong)
         self.suspects = [n for n in piece.code.graph.nodes if n in wanted and self._can_stand_alone(n)]
         self._verdicts: dict[tuple[Node, ...], Culprit | None] = {}
 
@@ -117,6 +117,12 @@ class InductorSearch:
         if not self.suspects:
             return None
         return (len(self.suspects) > 1 and self._one_operator()) or self._shortest_run()
+
+    def overwrites(self) -> list[Node]:
+        """Where `search` has found all right by itself: the values that go into an input they come from."""
+        copies = (node.args for node in self._wrong if node.target is torch.ops.aten.copy_.default)
+        values = (new for old, new, *_ in copies if old in self._wrong and old in ancestors([new]))
+        return [value for value in values if value in self.suspects]
 
     def _one_operator(self) -> Culprit | None:
         """Tries every distinct operator in one compilation, each on inputs of its own."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import inspect
 import os
+import random
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -129,7 +130,7 @@ class LineWatch:
             own = enumerate(owner.read()) if owner else ()
             held = [_mark(value) for at, (key, value) in own if owner and owner.spell(at, key) == nearest]
             return [
-                held,
+                held if owner else _mark(scene.values.get(nearest)),
                 *([(_mark(key), _mark(value)) for key, value in holder.read()] for holder in holders),
             ]
 
@@ -137,7 +138,8 @@ class LineWatch:
 
         def trace(frame: FrameType, event: str, _: Any) -> Any:
             nonlocal last
-            if not is_the_users(frame.f_code.co_filename):
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            if not is_the_users(frame.f_code.co_filename) or package in sys.stdlib_module_names:
                 return None
             now, frames = look(), _within_the_call(frame)
             if now != last[0] and last[1]:
@@ -154,6 +156,8 @@ class LineWatch:
 
 def _mark(value: Any) -> Any:
     """A number that has gone may leave its address to the next."""
+    if type(value) is random.Random:
+        return value.getstate()
     return repr(value) if type(value) in (int, float, str) else id(value)
 
 

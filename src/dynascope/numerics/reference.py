@@ -73,6 +73,7 @@ class Reference:
         mismatches = self.baseline.mismatches(self.results(got))
         if any(each.kind == "requires_grad" and not each.lesser for each in odd):
             mismatches = [mismatch for mismatch in mismatches if not mismatch.label.startswith(GRADIENT)]
+        mismatches.sort(key=lambda mismatch: mismatch.label.startswith(GRADIENT))
         if mismatches and got.random_end != self.outcome.random_end:
             raise Incomparable("the compiled function draws other random numbers than eager does")
         doubtful = set(self.baseline.doubtful(self.results(got)))

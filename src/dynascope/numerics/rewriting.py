@@ -13,12 +13,12 @@ from dynascope.numerics.code import Site, site_of
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.examine import departure
 from dynascope.numerics.judge import Baseline, Mismatch
-from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at, raised_at
+from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at, raised_at, stepping
 from dynascope.numerics.reference import EXACT, Departure, Reference, other_exception
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.trace import Trace
 from dynascope.numerics.watch import Host
-from dynascope.numerics.whole_call import Outcome
+from dynascope.numerics.whole_call import Outcome, WholeCall
 
 _MOST_FUNCTIONS = 8
 
@@ -117,12 +117,19 @@ def _dropped_backward(
             altered = Baseline(call.eager, call.unchanged)
             if mismatch.label not in altered.eager or altered.mismatches(actual.results):
                 continue
-        message = f"the custom backward of {kind.__name__} was dropped: {mismatch.description}"
+        rule = "jvp" if _runs(call, kind.jvp) else "backward"
+        message = f"the custom {rule} of {kind.__name__} was dropped: {mismatch.description}"
         detail = f"Eager gives the compiled results if autograd goes through {kind.__name__}.forward instead."
         return Discovery(
             "divergence", "captured", message, [f"{kind.__name__}.apply"], [site], details=[detail]
         )
     return None
+
+
+def _runs(call: WholeCall, function: Any) -> bool:
+    codes = set()
+    call.eager_outcome(observing=lambda _: stepping(lambda frame, *_: codes.add(frame.f_code)))
+    return getattr(function, "__code__", None) in codes
 
 
 @contextmanager

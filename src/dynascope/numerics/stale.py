@@ -14,13 +14,14 @@ from typing import Any
 
 import torch
 
-from dynascope.numerics import facts
+from dynascope.capture.guards import static
+from dynascope.numerics import facts, traits
 from dynascope.numerics.cached import LoadedGraphs, first_difference, unlike
 from dynascope.numerics.call import Results
 from dynascope.numerics.code import Node, Site, node_name, site_of
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.judge import Baseline
-from dynascope.numerics.python_lines import OperatorSites, defined_at
+from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at
 from dynascope.numerics.reach import Holder, Items, Scene
 from dynascope.numerics.reference import ROUNDED, Departure, Reference
 from dynascope.numerics.trace import Trace
@@ -64,12 +65,14 @@ def stale_finding(
     elif parted:
         old, new = (_call_text(nodes[0]) if nodes else "nothing" for nodes in parted[0])
         found.details.append(f"The entry computes {old} here, where a fresh compilation has {new}.")
-    nodes = [(new or old)[0] for old, new in parted[:1]]
-    sites = (
-        [cause.site]
-        if cause and cause.site and cause.site.stack_trace
-        else [Site(node.stack_trace or "") for node in nodes]
-    )
+    sites = [Site((new or old)[0].stack_trace or "") for old, new in parted[:1]]
+    if cause and cause.site and cause.site.stack_trace:
+        sites = [cause.site]
+    elif cause and departure.mismatch and not sites:
+        sites = _first_affected(reference.call, cause, departure.mismatch.label)
+    elif departure.kind == "state" and not cause:
+        reference.call.eager_outcome(observing=(watch := LineWatch(departure.path)))
+        sites = [watch.changed_at] if watch.changed_at else sites
     found.sites = [site for site in sites if site.stack_trace] or [defined_at(reference.call.function)]
     found.details.append("A fresh compilation, as after torch.compiler.reset(), does not have this fault.")
     return found
@@ -160,9 +163,19 @@ def _explains(reference: Reference, suspect: _Suspect, used: Outcome, departure:
     # Judging takes several runs, so only a suspect that comes much closer is judged.
     if _distance(got, after) >= _distance(got, before) / 2:
         return False
-    return label not in {
-        mismatch.label for mismatch in Baseline(run, call.unchanged).mismatches(used.results)
-    }
+    if not all(each.lesser for each in traits.differences(used.traits, altered.traits)):
+        return False
+    left = [mismatch.label for mismatch in Baseline(run, call.unchanged).mismatches(used.results)]
+    # The undoing may change the paths by which other results go.
+    return not any(each == label or each.startswith("output ") for each in left)
+
+
+def _first_affected(call: WholeCall, cause: _Suspect, label: str) -> list[Site]:
+    now, then = Trace(OperatorSites()), Trace(OperatorSites())
+    result = (call.unchanged() | call.eager([now]))[label]
+    with cause.undone():
+        call.eager([then])
+    return [site_of(node)] if (node := now.departure(result, then)) else []
 
 
 def _distance(a: Any, b: Any) -> float:
@@ -233,9 +246,10 @@ def _attributes(scene: Scene, parted: Sequence[tuple[list[Node], list[Node]]]) -
             flags.append(setting(not value))
         elif type(value) in (int, float, str):
             yield from map(setting, dict.fromkeys(old for old, new in swaps if _may_be(value, old, new)))
-        elif callable(value) and not holder.is_container and _overrides(scene.values.get(holder.path), key):
-            text = f"{holder.spell(at, key)} was set on the object, over its class's method"
-            yield _suspect(text, [(holder, [*items[:at], *items[at + 1 :]])], defined_at(value))
+        if not holder.is_container and (hidden := _hidden_by(scene.values.get(holder.path), key)):
+            text = f"{holder.spell(at, key)} was set on the object, over {hidden}"
+            site = defined_at(value) if isinstance(value, (types.FunctionType, types.MethodType)) else None
+            yield _suspect(text, [(holder, [*items[:at], *items[at + 1 :]])], site)
     modes = [
         (h, [(k, not v if k == "training" else v) for k, v in items])
         for h, items, _, key, _ in members
@@ -250,10 +264,17 @@ def _may_be(value: Any, old: Any, new: Any) -> bool:
     return bool(type(value) is type(old) and value != old if isinstance(new, torch.fx.Node) else value == new)
 
 
-def _overrides(owner: Any, name: Any) -> bool:
-    return not isinstance(owner, type) and isinstance(
-        getattr(type(owner), str(name), None), types.FunctionType
-    )
+def _hidden_by(owner: Any, name: Any) -> str:
+    """What an entry of the object's `__dict__` keeps Python from finding."""
+    if isinstance(owner, type) or name not in (static.optional(owner, "__dict__") or ()):
+        return ""
+    for registry in ("module", "parameter", "buffer") if isinstance(owner, torch.nn.Module) else ():
+        if name in vars(owner).get(f"_{registry}s", ()):
+            return f"the registered {registry}"
+    inherited = next((vars(base)[name] for base in type(owner).__mro__ if name in vars(base)), None)
+    if isinstance(inherited, types.FunctionType):
+        return "its class's method"
+    return "" if inherited is None or inherited is vars(owner)[name] else "its class's attribute"
 
 
 def _overlap(call: WholeCall) -> Iterator[_Suspect]:
