@@ -15,6 +15,7 @@ from benchmarks.measuring import Row, in_new_process
 from dynascope.recording import load
 
 PAIRS, CALLS, STEPS = 100, 2000, 3
+PROCESS_PAIRS = 5  # Two like processes can differ by a microsecond a call, for as long as they run.
 
 
 def gpt2_forward() -> Callable[[], Any]:
@@ -91,10 +92,12 @@ def saved_bytes() -> list[float]:
 
 def cost() -> Iterator[Row]:
     torch = f"torch {version('torch')}"
-    plain, profiled, _ = in_turns("tiny", CALLS)
-    added = statistics.median(b - a for a, b in zip(plain, profiled, strict=True))
-    detail = f"to {statistics.median(plain) * 1e6:.1f} µs; {torch}"
-    yield Row("What the profile adds to a tiny compiled call", added * 1e6, detail, at_most=3, unit=" µs")
+    runs = [in_turns("tiny", CALLS)[:2] for _ in range(PROCESS_PAIRS)]
+    added = [1e6 * statistics.median(b - a for a, b in zip(*run, strict=True)) for run in runs]
+    base = 1e6 * statistics.median(statistics.median(plain) for plain, _ in runs)
+    detail = f"to {base:.1f} µs; from {min(added):.1f} to {max(added):.1f} in {len(runs)} pairs; {torch}"
+    what = "What the profile adds to a tiny compiled call"
+    yield Row(what, statistics.median(added), detail, at_most=3, unit=" µs")
     plain, profiled, parts = in_turns("training", STEPS)
     ratio = statistics.median(b / a for a, b in zip(plain, profiled, strict=True))
     detail = f"a step takes {statistics.median(plain) * 1e3:.0f} ms; {torch}"

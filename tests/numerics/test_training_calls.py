@@ -137,3 +137,27 @@ def test_a_lazy_module_is_refused_before_it_is_run():
     assert model[0].has_uninitialized_params()
     model(torch.ones(3))
     assert dynascope.compare(compiled(model), torch.ones(3)).ok
+
+
+def test_a_buffer_that_takes_in_an_activation_and_a_view_from_no_grad():
+    class Averaging(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            self.mean.add_(y)
+            return y
+
+    model = Averaging(2, 2)
+    model.register_buffer("mean", torch.zeros(2))
+    with torch.no_grad():
+        model.first = model.bias[0]
+        model.bias.add_(1)
+    assert dynascope.compare(compiled(model), torch.ones(2)).ok
+    assert (model.mean.requires_grad, model.mean.tolist()) == (False, [0, 0])
+
+
+def test_dropout_in_bfloat16_before_the_first_backward():
+    model = nn.Sequential(nn.Linear(16, 16), nn.GELU(), nn.Dropout(0.1), nn.LayerNorm(16), nn.Linear(16, 4))
+    fast, x = torch.compile(model), torch.randn(8, 16)
+    with torch.autocast("cpu"):
+        fast(x)
+        assert dynascope.compare(fast, x).ok

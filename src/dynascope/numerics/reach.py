@@ -140,7 +140,7 @@ def _attached(path: str, tensor: Any) -> Iterator[Holder]:
     own = vars(tensor)
 
     def read_gradient() -> Items:
-        has_one = tensor.is_leaf and (tensor.requires_grad or tensor.grad is not None)
+        has_one = dispatch.is_leaf(tensor) and (tensor.requires_grad or tensor.grad is not None)
         return [("grad", tensor.grad)] if has_one else []
 
     def read() -> Items:

@@ -8,7 +8,7 @@ import re
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -25,7 +25,7 @@ from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at
 from dynascope.numerics.reach import Holder, Items, Scene
 from dynascope.numerics.reference import ROUNDED, Departure, Reference
 from dynascope.numerics.trace import Trace
-from dynascope.numerics.whole_call import Outcome, WholeCall
+from dynascope.numerics.whole_call import GRADIENT, Outcome, WholeCall
 from dynascope.text.terminal import clip
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens
@@ -50,8 +50,13 @@ def stale_finding(
 ) -> Discovery | None:
     """`graphs` pairs the entries' captured graphs with the fresh ones, where torch has kept them."""
     parted = [pair for old, new in graphs for pair in _parted(old, new)]
-    is_random = fresh.random_end != reference.outcome.random_end
-    departure = _from_fresh(used, fresh) if parted and is_random else None
+    departure = None
+    if used.random_end == fresh.random_end != reference.outcome.random_end:
+        # Eager draws other numbers, so only the fresh compilation can tell.
+        if parted:
+            departure = _far_from(used, fresh)
+        elif not _far_from(used, fresh):  # A backward graph that is run eagerly rounds in its own way.
+            used = replace(used, results=used.results | _gradients(fresh))
     suspects = () if departure else islice(_suspects(reference.call, parted), _MOST_EXPERIMENTS)
     if not (departure := departure or _departure(reference, used, fresh)):
         return None
@@ -115,17 +120,21 @@ def _departure(reference: Reference, used: Outcome, fresh: Outcome) -> Departure
     return None
 
 
-def _from_fresh(used: Outcome, fresh: Outcome) -> Departure | None:
-    """Where eager draws other numbers, an entry can still be held against a fresh one that draws alike."""
-    if used.random_end != fresh.random_end:
-        return None
-    for label, wanted in fresh.results.items():
-        if label in used.results and wanted.is_floating_point():
-            size = _distance(wanted, torch.zeros_like(wanted))
-            share = _distance(used.results[label], wanted) / size if size else 0
-            if label.startswith("output ") and _FAR < share < math.inf:
-                text = f"{label} is {share:.0%} off a fresh compilation's, with the same random numbers"
-                return Departure("divergence", text)
+def _gradients(outcome: Outcome) -> Results:
+    return {label: value for label, value in outcome.results.items() if label.startswith(GRADIENT)}
+
+
+def _far_from(used: Outcome, fresh: Outcome) -> Departure | None:
+    """Gradients count together, since some are zero but for rounding."""
+    groups = {f"{label} is": {label: t} for label, t in fresh.results.items() if label.startswith("output ")}
+    for subject, group in (groups | {"the gradients are": _gradients(fresh)}).items():
+        pairs = [
+            (used.results[k], t) for k, t in group.items() if k in used.results and t.is_floating_point()
+        ]
+        size = sum(_distance(wanted, torch.zeros_like(wanted)) for _, wanted in pairs)
+        if size and _FAR < (share := sum(_distance(*pair) for pair in pairs) / size) < math.inf:
+            text = f"{subject} {share:.0%} off a fresh compilation's, with the same random numbers"
+            return Departure("divergence", text)
     return None
 
 

@@ -108,7 +108,7 @@ class State(Lens):
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         inputs = {dispatch.storage_id(t): t for t in dispatch.tensors((args, kwargs)) if dispatch.is_plain(t)}
         for key in inputs.keys() - self._new:
-            if inputs[key].requires_grad and inputs[key].is_leaf:
+            if inputs[key].requires_grad and dispatch.is_leaf(inputs[key]):
                 self._note(inputs[key])
         for tensor in filter(dispatch.is_plain, dispatch.written_by(op, args, kwargs)):
             key = dispatch.storage_id(tensor)
@@ -168,7 +168,8 @@ class _Header:
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor, self._requires_grad = tensor, tensor.requires_grad
-        self._gradient = tensor.grad if tensor.is_leaf else None
+        self._is_leaf = dispatch.is_leaf(tensor)
+        self._gradient = tensor.grad if self._is_leaf else None
         self.alias = tensor.data if dispatch.is_plain(tensor) else None
 
     def has_moved(self) -> bool:
@@ -177,11 +178,14 @@ class _Header:
     def restore(self) -> None:
         if self.has_moved():
             self._tensor.data = self.alias
-        if self._tensor.is_leaf and self._tensor.requires_grad != self._requires_grad:
-            self._tensor.requires_grad_(self._requires_grad)
+        if self._is_leaf and self._tensor.requires_grad != self._requires_grad:
+            if not self._tensor._is_view():
+                self._tensor.detach_()  # Adding an activation to a buffer ties it to that call's graph.
+            if dispatch.is_leaf(self._tensor):
+                self._tensor.requires_grad_(self._requires_grad)
 
     def restore_gradient(self) -> None:
-        if self._tensor.is_leaf and self._tensor.grad is not self._gradient:
+        if self._is_leaf and dispatch.is_leaf(self._tensor) and self._tensor.grad is not self._gradient:
             self._tensor.grad = self._gradient
 
 

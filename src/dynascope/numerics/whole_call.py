@@ -156,11 +156,10 @@ class WholeCall:
             outcome.backward_error = None if "a second time" in str(error) else error
             return
         outcome.has_gradients = True
+        older = [tensor for tensor in start.tensors().values() if dispatch.made_in(tensor, range(made.start))]
         for (node, _), gradient in zip(edges, gradients, strict=True):
             owner = getattr(node, "variable", None)
-            owners = (
-                [owner] if owner is not None else [t for t in start.tensors().values() if t.grad_fn is node]
-            )
+            owners = [owner] if owner is not None else [t for t in older if t.grad_fn is node]
             if _is_dense(gradient) and len(owners) == 1 and (path := start.paths.get(id(owners[0]))):
                 value = outcome.results[GRADIENT + path] = dispatch.local(gradient).detach()
                 self._unchanged[GRADIENT + path] = value.new_zeros(()).expand(value.shape)

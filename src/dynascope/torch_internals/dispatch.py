@@ -210,8 +210,18 @@ def running_autograd_node() -> tuple[int, str]:
     return (-1, "") if node is None else (node._sequence_nr(), node.name())
 
 
+def is_leaf(tensor: Tensor) -> bool:
+    try:
+        return bool(tensor.is_leaf)
+    except RuntimeError:  # A view that was made under no_grad, and whose base has changed since.
+        return False
+
+
 def made_in(tensor: Tensor, numbers: range) -> bool:
-    return tensor.grad_fn is not None and tensor.grad_fn._sequence_nr() in numbers
+    try:
+        return tensor.grad_fn is not None and tensor.grad_fn._sequence_nr() in numbers
+    except RuntimeError:  # As in `is_leaf`.
+        return False
 
 
 def _nodes(outputs: list[Tensor], numbers: range) -> list[Any]:
