@@ -53,6 +53,21 @@ def other_precision(eager: list[Node], other: Trace, *, autocast: bool) -> tuple
     return None
 
 
+def at_departure(node: Node, other: Trace) -> str:
+    """What else the two runs show of the first operator whose value differs."""
+    if "whole" in node.meta and other.computed(*node.meta["fingerprint"]):
+        return "whose write through a view does not reach the whole tensor as in eager"
+    if "strides" in node.meta:
+        line = places_of(site_of(node))[-1:]
+        twins = (n for n in other.graph.nodes if "strides" in n.meta and places_of(site_of(n))[-1:] == line)
+        ours, theirs = node.meta["strides"], next(twins, node).meta["strides"]
+        if ours != theirs:
+            return (
+                f"whose input has strides {theirs[0]} and offset {theirs[1]}, against {ours[0]} and {ours[1]}"
+            )
+    return ""
+
+
 class _Altered(Code):
     """A graph in which one node's value is swapped for another."""
 

@@ -15,6 +15,7 @@ from dynascope.capture.session import Session
 from dynascope.numerics import Incomparable, fresh
 from dynascope.numerics.branches import TracedLines
 from dynascope.numerics.cached import LoadedGraphs
+from dynascope.numerics.composition import composition_finding
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.observer import Numerics
 from dynascope.numerics.reach import MOST_VALUES
@@ -57,6 +58,10 @@ class Comparing:
                 stale = stale_finding(reference, used, new, fresh.graph_pairs(entries))
                 if used.unseen and not stale:
                     raise Incomparable(used.unseen)
+            with host.paused():
+                is_clear = not (stale or observer.since(marks)[0] or self._whole.notes)
+                if is_clear and (odd := composition_finding(reference, compiled, new)):
+                    observer.report(odd, self._whole, 1)
             if not call.state.scene.is_whole:
                 self._whole.notes.append(f"not compared: the objects in reach past the nearest {MOST_VALUES}")
             if self._whole.notes:

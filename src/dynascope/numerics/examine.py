@@ -249,26 +249,9 @@ class Examination:
         results = [*piece.code.outputs, *inputs]
         wrong = [results[call.index_of(mismatch.label)] for mismatch in mismatches]
         wrong += [user for n in wrong if n in inputs for user in n.users if dispatch.is_mutating(user.target)]
-        writes: list[Node] = []
         compiler = "Inductor" if stage == "inductor" else "the backend"
-        if stage == "inductor":
-            try:
-                search = InductorSearch(piece, values, wrong, self._stages.compiler)
-                culprit = search.search()
-                writes = search.overwrites() if culprit is None else []
-            except Exception as error:  # The compiler under suspicion may well fail on a part.
-                self.notes.append(f"narrowing stopped early: {excuse(error)}")
-                culprit, writes = None, []
-            if culprit:
-                what = operator_phrase(culprit.nodes)
-                found = _describe_culprit(
-                    stage, f"Inductor's code for {what}", culprit, f"the lowering of {what}"
-                )
-                found.sites.reverse()  # The last of a group is the first whose result is wrong.
-                found.details += [
-                    "Its lowering or its kernel is at fault, not a pass."
-                ] * self._passes_are_right
-                return found
+        if stage == "inductor" and (found := self._narrowed(piece, values, wrong)):
+            return found
         if call.random_state and piece.direction == "forward":
             return None  # Only operators that failed without any random draw are proof enough.
         # What also feeds a right result is unlikely to be the cause.
@@ -288,16 +271,32 @@ class Examination:
             reproducer = Reproducer(trace.excerpt(result), mismatch, result=actual[mismatch.label])
         found = _describe_culprit(
             stage,
-            f"{compiler}'s code for {operator_phrase(nodes)}",
+            f"{compiler}'s code around {operator_phrase(nodes)}",
             Culprit(nodes[::-1], whole, mismatch, reproducer),
         )
-        if writes:
-            found.blame(writes, whole)
+        found.details.append("No smaller part shows it alone. These operators feed only wrong results.")
+        return found
+
+    def _narrowed(self, piece: Piece, values: dict[Node, Any], wrong: list[Node]) -> Discovery | None:
+        try:
+            search = InductorSearch(piece, values, wrong, self._stages.compiler)
+            culprit = search.search()
+            overwrite = None if culprit else search.overwrite()
+        except Exception as error:  # The compiler under suspicion may well fail on a part.
+            self.notes.append(f"narrowing stopped early: {excuse(error)}")
+            return None
+        if not (culprit := culprit or overwrite):
+            return None
+        what = operator_phrase(culprit.nodes)
+        found = _describe_culprit(
+            "inductor", f"Inductor's code for {what}", culprit, f"the lowering of {what}"
+        )
+        if overwrite:
             found.message = "Inductor's code overwrites an input that it also reads, which changes the result"
-            found.transform = f"the lowering of {operator_phrase(writes[:1])}"
-            found.details.append("The same operators are right when their result goes to a new tensor.")
+            found.details.append("The same operators are right when the input's new value goes elsewhere.")
         else:
-            found.details.append("No smaller part shows it alone. These operators feed only wrong results.")
+            found.sites.reverse()  # The last of a group is the first whose result is wrong.
+            found.details += ["Its lowering or its kernel is at fault, not a pass."] * self._passes_are_right
         return found
 
 
@@ -314,6 +313,8 @@ def departure(
     place = f" at {operator_phrase(nodes)}" if nodes else ""
     found = Discovery("divergence", stage, f"{what} leaves eager{place}: {mismatch.description}")
     found.blame(nodes)
+    if node and (cause := causes.at_departure(node, other)):
+        found.message = f"{what} leaves eager{place}, {cause}: {mismatch.description}"
     found.details.append("The place was found by matching the values of the two runs, so it is approximate.")
     return found
 

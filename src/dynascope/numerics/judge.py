@@ -90,6 +90,19 @@ def _typical(tensor: Tensor) -> float:
     return float(flat.median()) if flat.numel() else 0.0
 
 
+def distance(a: Tensor | None, b: Tensor | None) -> float:
+    """Summed over the elements."""
+    if a is None or b is None or (a.shape, a.dtype) != (b.shape, b.dtype):
+        return math.inf
+    return float(_gap(_numbers(a).double(), _numbers(b).double(), 1e-300).clamp(max=1e30).sum())
+
+
+def relative_distance(pairs: Sequence[tuple[Tensor, Tensor]]) -> float:
+    """Of the first tensors from the second, all taken together."""
+    size = sum(distance(torch.zeros_like(wanted), wanted) for _, wanted in pairs)
+    return sum(distance(*pair) for pair in pairs) / max(size, 1e-30)
+
+
 class Baseline:
     """Eager's results for one call. The costlier evidence is gathered only when it is needed."""
 

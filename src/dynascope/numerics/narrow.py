@@ -5,13 +5,13 @@ from __future__ import annotations
 import bisect
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
 
 from dynascope.numerics.call import Call, Results, copy_all
-from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors
+from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, site_of
 from dynascope.numerics.draws import Sampler, is_draw
 from dynascope.numerics.failures import excuse
 from dynascope.numerics.judge import Baseline, Mismatch
@@ -19,6 +19,8 @@ from dynascope.numerics.lenses import UNINITIALISED, Fill
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import foreign
+
+_MOST_WRITES = 4
 
 
 class Compiler(Sampler, Protocol):
@@ -118,11 +120,18 @@ class InductorSearch:
             return None
         return (len(self.suspects) > 1 and self._one_operator()) or self._shortest_run()
 
-    def overwrites(self) -> list[Node]:
-        """Where `search` has found all right by itself: the values that go into an input they come from."""
-        copies = (node.args for node in self._wrong if node.target is torch.ops.aten.copy_.default)
-        values = (new for old, new, *_ in copies if old in self._wrong and old in ancestors([new]))
-        return [value for value in values if value in self.suspects]
+    def overwrite(self) -> Culprit | None:
+        """For suspects that are right by themselves: the write to their input that makes them wrong."""
+        graph, wanted = self._piece.code.graph, ancestors(self._wrong)
+        writes = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        for write in [node for node in writes if node.args[0] in wanted][:_MOST_WRITES]:
+            target, needed = write.args[0], wanted | ancestors([write])
+            nodes = [n for n in graph.nodes if n is write or (n in needed and self._can_stand_alone(n))]
+            if culprit := self._try(nodes):
+                writers = [n for n in nodes if n in ancestors(write.args[1:2]) and site_of(n).stack_trace]
+                readers = [] if target in self._wrong else [n for n in self.suspects if n in target.users]
+                return replace(culprit, nodes=[*readers[:1], *writers[-1:]] or [write])
+        return None
 
     def _one_operator(self) -> Culprit | None:
         """Tries every distinct operator in one compilation, each on inputs of its own."""

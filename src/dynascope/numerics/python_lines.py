@@ -47,6 +47,10 @@ def site_in_call(frame: FrameType) -> Site:
     return _site(_within_the_call(frame))
 
 
+def site_of_caller() -> Site:
+    return site_in_call(sys._getframe())
+
+
 @contextmanager
 def stepping(trace: Callable[..., Any]) -> Iterator[None]:
     """Does nothing under a debugger, whose trace function must stay."""

@@ -77,7 +77,7 @@ class Reference:
         if mismatches and got.random_end != self.outcome.random_end:
             raise Incomparable("the compiled function draws other random numbers than eager does")
         doubtful = set(self.baseline.doubtful(self.results(got)))
-        shaky = doubtful and doubtful & self._shaky
+        shaky = doubtful and doubtful & self.shaky
         for mismatch in [mismatch for mismatch in mismatches if mismatch.label not in shaky][:1]:
             yield Departure("divergence", mismatch.description, mismatch=mismatch)
         yield from (Departure(each.kind, each.description, trait=each) for each in odd[:1])
@@ -85,6 +85,7 @@ class Reference:
             raise Incomparable("the function gives other results each time, even without compiling")
 
     @cached_property
-    def _shaky(self) -> set[str]:
+    def shaky(self) -> set[str]:
+        """The results that differ between two eager calls."""
         first, second = (self.baseline.defined(each.results) for each in (self.outcome, self._again))
         return set(Baseline(lambda *_: first, self.call.unchanged).doubtful(second))

@@ -78,6 +78,7 @@ def _in_python(reference: Reference, found: Departure) -> Discovery:
     reference.call.eager_outcome(observing=watch)
     site = watch.returned_at if found.kind == "result" else watch.changed_at
     details = ["This is the last line that changes it in eager."] if site and found.kind == "state" else []
+    details.append("The fault is in Dynamo's rewriting: it shows with the graphs run eagerly.")
     sites = [site or defined_at(reference.call.function)]
     return Discovery(found.kind, "captured", found.description, sites=sites, details=details)
 

@@ -20,7 +20,7 @@ from dynascope.numerics.cached import LoadedGraphs, first_difference, unlike
 from dynascope.numerics.call import Results
 from dynascope.numerics.code import Node, Site, node_name, site_of
 from dynascope.numerics.discovery import Discovery
-from dynascope.numerics.judge import Baseline
+from dynascope.numerics.judge import Baseline, distance, relative_distance
 from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at
 from dynascope.numerics.reach import Holder, Items, Scene
 from dynascope.numerics.reference import ROUNDED, Departure, Reference
@@ -131,8 +131,7 @@ def _far_from(used: Outcome, fresh: Outcome) -> Departure | None:
         pairs = [
             (used.results[k], t) for k, t in group.items() if k in used.results and t.is_floating_point()
         ]
-        size = sum(_distance(wanted, torch.zeros_like(wanted)) for _, wanted in pairs)
-        if size and _FAR < (share := sum(_distance(*pair) for pair in pairs) / size) < math.inf:
+        if _FAR < (share := relative_distance(pairs)) < math.inf:
             text = f"{subject} {share:.0%} off a fresh compilation's, with the same random numbers"
             return Departure("divergence", text)
     return None
@@ -170,7 +169,7 @@ def _explains(reference: Reference, suspect: _Suspect, used: Outcome, departure:
         (call.unchanged() | each.results).get(label) for each in (used, reference.outcome, altered)
     )
     # Judging takes several runs, so only a suspect that comes much closer is judged.
-    if _distance(got, after) >= _distance(got, before) / 2:
+    if distance(got, after) >= distance(got, before) / 2:
         return False
     if not all(each.lesser for each in traits.differences(used.traits, altered.traits)):
         return False
@@ -185,12 +184,6 @@ def _first_affected(call: WholeCall, cause: _Suspect, label: str) -> list[Site]:
     with cause.undone():
         call.eager([then])
     return [site_of(node)] if (node := now.departure(result, then)) else []
-
-
-def _distance(a: Any, b: Any) -> float:
-    if a is None or b is None or (a.shape, a.dtype) != (b.shape, b.dtype):
-        return math.inf
-    return float((a.to(torch.complex128) - b.to(torch.complex128)).abs().nan_to_num(1e30, 1e30).sum())
 
 
 @contextmanager

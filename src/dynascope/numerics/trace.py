@@ -43,6 +43,10 @@ class Trace(Lens):
         node.meta.update(
             site=self._locate(), after=[self._writers[s] for s in storages & self._writers.keys()]
         )
+        if dispatch.base_name(op).startswith("as_strided"):  # Its result depends on them.
+            node.meta["strides"] = inputs[0].stride(), inputs[0].storage_offset()
+        for tensor in inputs:
+            self._look_at_whole(tensor)
         if dispatch.base_name(op).rstrip("_") in self._keep:
             excerpt = node.meta["excerpt"] = Excerpt.of_call(op, args, kwargs, node.meta["site"])
             excerpt.inputs = copy_all(excerpt.inputs)
@@ -70,15 +74,27 @@ class Trace(Lens):
         self._nodes[dispatch.identity(tensor)] = node
         self._storages.append(tensor.untyped_storage())
 
+    def _look_at_whole(self, tensor: Tensor) -> None:
+        """A write through a view also decides what the next reader of the whole tensor gets."""
+        writer = self._writers.get(dispatch.storage_id(tensor))
+        if writer is None or "whole" in writer.meta or "fingerprint" not in writer.meta:
+            return
+        is_whole = tensor.numel() * tensor.itemsize == tensor.untyped_storage().nbytes()
+        if is_whole and writer.meta["fingerprint"][0] != tensor.numel():
+            writer.meta["whole"] = self._sums(tensor)
+
     def _fingerprint(self, tensor: Tensor, node: Node) -> None:
         node.meta["dtype"] = tensor.dtype
         if tensor.is_floating_point() and tensor.itemsize < 4:
             self._tolerance = 4e-3
+        node.meta["fingerprint"] = self._sums(tensor)
+
+    def _sums(self, tensor: Tensor) -> tuple[int, Fingerprint]:
         values = (tensor.abs() if tensor.is_complex() else tensor).double().nan_to_num(1e3, 1e3, -1e3)
         values = values.clamp(-1e30, 1e30)
         sums = float(values.sum()), float(values.abs().sum()), float(values.square().sum())
-        node.meta["fingerprint"] = tensor.numel(), sums
         self._fingerprints.setdefault(tensor.numel(), []).append(sums)
+        return tensor.numel(), sums
 
     def computed(self, count: int, sums: Fingerprint) -> bool:
         scales = sums[1], sums[1], 2 * sums[2]
@@ -110,7 +126,9 @@ class Trace(Lens):
                 continue
             length = lengths[node]
             if "fingerprint" in node.meta:
-                if other.computed(*node.meta["fingerprint"]):
+                if all(
+                    other.computed(*node.meta[key]) for key in ("fingerprint", "whole") if key in node.meta
+                ):
                     continue
                 length += 1
                 if length >= longest:

@@ -1,0 +1,85 @@
+"""Holds a whole compiled call against eager, once each of its parts has been found right by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from dynascope.numerics.code import Site
+from dynascope.numerics.discovery import Discovery
+from dynascope.numerics.judge import Mismatch, relative_distance
+from dynascope.numerics.python_lines import defined_at, site_of_caller
+from dynascope.numerics.reference import ROUNDED, Reference
+from dynascope.numerics.whole_call import Outcome
+
+_PARTS = "Each graph is right by itself, and so is Dynamo's rewriting when the graphs run eagerly."
+_HIDDEN = "A hook on a tensor that a compiled graph returned misses the gradient that flows inside the graph."
+
+
+class _TensorHooks(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, *, are_idle: bool = False) -> None:
+        super().__init__()
+        self._are_idle = are_idle
+        self.sites: list[Site] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.register_hook and not args[0].is_leaf:
+            self.sites.append(site_of_caller())
+            if self._are_idle:
+                return function(args[0], lambda _: None)
+        return function(*args, **kwargs or {})
+
+
+def _far_off(reference: Reference, got: Outcome) -> Mismatch | None:
+    """With no float64 run to go by, and each graph checked, only a large error counts."""
+    if got.error or reference.outcome.error or got.random_end != reference.outcome.random_end:
+        return None
+    unchanged = reference.call.unchanged()
+    eager, results = unchanged | reference.baseline.eager, unchanged | reference.results(got)
+    far = {
+        label: results[label]
+        for label in eager.keys() & results.keys() - reference.shaky
+        if relative_distance([(results[label], eager[label])]) > ROUNDED
+    }
+    mismatches = reference.baseline.mismatches(eager | far)
+    return mismatches[0] if mismatches else None
+
+
+def composition_finding(
+    reference: Reference, compiled: Callable[..., Any], first: Outcome
+) -> Discovery | None:
+    """`first` is from the call that compiled the function."""
+    call = reference.call
+    later = call.outcome(compiled)
+    wrong = [(each, mismatch) for each in (first, later) if (mismatch := _far_off(reference, each))]
+    if not wrong:
+        return None
+    outcome, mismatch = wrong[0]
+    found = Discovery("divergence", "backend", f"the compiled call leaves eager: {mismatch.description}")
+    found.sites, found.details = [defined_at(call.function)], [_PARTS]
+    if _varies(first, later, mismatch.label):
+        found.stage = ""
+        found.message = (
+            f"the compiled results change from call to call, unlike eager's: {mismatch.description}"
+        )
+        found.details = ["Each call began from the same state, so the compiled code keeps some of its own."]
+        return found
+    hooks = _TensorHooks()
+    call.eager_outcome(observing=lambda _: hooks)
+    if hooks.sites:
+        found.sites, found.stage = hooks.sites, "aot"
+        found.details.append(_HIDDEN)
+        idle = call.eager_outcome(observing=lambda _: _TensorHooks(are_idle=True))
+        if not _varies(idle, outcome, mismatch.label):
+            found.message = f"the hook on this tensor has no effect when compiled: {mismatch.description}"
+            found.details = [_HIDDEN, "Without it, eager gives the compiled results."]
+    return found
+
+
+def _varies(a: Outcome, b: Outcome, label: str) -> bool:
+    if label not in a.results or label not in b.results:
+        return (label in a.results) != (label in b.results)
+    return relative_distance([(a.results[label], b.results[label])]) > ROUNDED / 2
