@@ -1,5 +1,6 @@
 """A finding names the party at fault, and not the stage at which the fault happened to show."""
 
+import itertools
 import random
 
 import pytest
@@ -191,3 +192,55 @@ def test_a_kernel_that_overwrites_what_it_still_reads(source_of):
     finding = only_finding(push, history)
     assert finding.message.startswith("Inductor's code overwrites an input that it also reads")
     assert source_of(finding).startswith("history[1:] =")
+
+
+def test_a_tensor_hook_that_a_graph_hides(source_of):
+    def loss(x):
+        hidden = x.sin()
+        total = (hidden * x).sum()
+        torch._dynamo.graph_break()
+        hidden.register_hook(lambda gradient: gradient if gradient is None else gradient * 5)
+        return total
+
+    finding = only_finding(torch.compile(loss, backend="aot_eager"), torch.ones(3, requires_grad=True))
+    assert finding.message.startswith("the hook on this tensor has no effect when compiled")
+    assert source_of(finding).startswith("hidden.register_hook")
+
+
+def test_a_first_call_that_differs_from_the_next():
+    counter = itertools.count()
+
+    @torch.compiler.disable
+    def scale():
+        is_compiled = torch._dynamo.eval_frame._stance.stance == "default"
+        return 2 if is_compiled and next(counter) == 1 else 1  # The entries in use have their call first.
+
+    finding = only_finding(torch.compile(lambda x: x.sin() * scale(), backend="eager"), torch.ones(2))
+    assert finding.message.startswith("only the compiled results change from call to call")
+
+
+def skip_if_right(function, make):
+    if torch.equal(torch.compile(function, backend="aot_eager")(make()), function(make())):
+        pytest.skip("this torch does not have the fault")
+    torch.compiler.reset()
+
+
+def test_a_write_through_a_view_that_spoils_its_base(source_of):
+    def stretch(x):
+        y = x + 1
+        y.unfold(0, 2, 3).mul_(3)
+        return y - 0.5
+
+    skip_if_right(stretch, lambda: torch.arange(8.0))
+    finding = only_finding(torch.compile(stretch, backend="aot_eager"), torch.arange(8.0))
+    assert ("through a view" in finding.message, source_of(finding)[:8]) == (True, "y.unfold")
+
+
+def test_an_input_that_loses_its_strides():
+    def pick(x):
+        x.mul_(2)
+        return torch.as_strided_copy(x, (3,), (2,))
+
+    skip_if_right(pick, lambda: torch.arange(12.0)[::2])
+    finding = only_finding(torch.compile(pick, backend="aot_eager"), torch.arange(12.0)[::2])
+    assert "whose input has strides (1,) and offset 0, against (2,) and 0" in finding.message

@@ -58,10 +58,12 @@ class Comparing:
                 stale = stale_finding(reference, used, new, fresh.graph_pairs(entries))
                 if used.unseen and not stale:
                     raise Incomparable(used.unseen)
-            with host.paused():
-                is_clear = not (stale or observer.since(marks)[0] or self._whole.notes)
-                if is_clear and (odd := composition_finding(reference, compiled, new)):
-                    observer.report(odd, self._whole, 1)
+            findings, _, checks = observer.since(marks)
+            if not (stale or findings or self._whole.notes):
+                are_right = not any(check.notes for check in checks)
+                with host.paused():
+                    if odd := composition_finding(reference, compiled, new, graphs_are_right=are_right):
+                        observer.report(odd, self._whole, 1)
             if not call.state.scene.is_whole:
                 self._whole.notes.append(f"not compared: the objects in reach past the nearest {MOST_VALUES}")
             if self._whole.notes:

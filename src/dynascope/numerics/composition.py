@@ -1,4 +1,4 @@
-"""Holds a whole compiled call against eager, once each of its parts has been found right by itself."""
+"""Holds a whole compiled call against eager, for faults that none of its parts shows by itself."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _far_off(reference: Reference, got: Outcome) -> Mismatch | None:
 
 
 def composition_finding(
-    reference: Reference, compiled: Callable[..., Any], first: Outcome
+    reference: Reference, compiled: Callable[..., Any], first: Outcome, *, graphs_are_right: bool
 ) -> Discovery | None:
     """`first` is from the call that compiled the function."""
     call = reference.call
@@ -59,12 +59,10 @@ def composition_finding(
         return None
     outcome, mismatch = wrong[0]
     found = Discovery("divergence", "backend", f"the compiled call leaves eager: {mismatch.description}")
-    found.sites, found.details = [defined_at(call.function)], [_PARTS]
+    found.sites, found.details = [defined_at(call.function)], [_PARTS] * graphs_are_right
     if _varies(first, later, mismatch.label):
         found.stage = ""
-        found.message = (
-            f"the compiled results change from call to call, unlike eager's: {mismatch.description}"
-        )
+        found.message = f"only the compiled results change from call to call: {mismatch.description}"
         found.details = ["Each call began from the same state, so the compiled code keeps some of its own."]
         return found
     hooks = _TensorHooks()

@@ -288,9 +288,8 @@ class Examination:
         if not (culprit := culprit or overwrite):
             return None
         what = operator_phrase(culprit.nodes)
-        found = _describe_culprit(
-            "inductor", f"Inductor's code for {what}", culprit, f"the lowering of {what}"
-        )
+        found = _describe_culprit("inductor", f"Inductor's code for {what}", culprit)
+        found.transform = f"the lowering of {what}"
         if overwrite:
             found.message = "Inductor's code overwrites an input that it also reads, which changes the result"
             found.details.append("The same operators are right when the input's new value goes elsewhere.")

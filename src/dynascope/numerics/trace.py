@@ -126,9 +126,8 @@ class Trace(Lens):
                 continue
             length = lengths[node]
             if "fingerprint" in node.meta:
-                if all(
-                    other.computed(*node.meta[key]) for key in ("fingerprint", "whole") if key in node.meta
-                ):
+                values = filter(None, map(node.meta.get, ("fingerprint", "whole")))
+                if all(other.computed(*each) for each in values):
                     continue
                 length += 1
                 if length >= longest:

@@ -73,7 +73,7 @@ def read_guards(session: Session, manager: Any, origins: GuardOrigins | None = N
     by_subject: dict[str, Location] = {}
     for added, line in origins.lines() if origins else ():
         session.locate(line.file, line.line, line.function)
-        by_code.update(dict.fromkeys(added.code_list or (), line))
+        by_code.update(dict.fromkeys(map(str, added.code_list or ()), line))
         if added.name:
             by_subject.setdefault(added.name, line)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from torch._inductor import config
+
 from dynascope.capture.guards import static
 
 _MOST_WRAPPERS = 8
@@ -28,6 +30,8 @@ def _unwrapped(function: Any) -> Any:
 
 def name_pass(label: str, function: Any) -> PassName:
     """`label` is torch's, which for the user's passes is the name of their setting."""
+    if function is None and label == "pre_grad_custom_pass":  # torch 2.8 calls it past its observer.
+        function = config.pre_grad_custom_pass
     function = _unwrapped(function)
     if function is None or "custom" not in label:
         return PassName(label)
