@@ -161,3 +161,58 @@ def test_dropout_in_bfloat16_before_the_first_backward():
     with torch.autocast("cpu"):
         fast(x)
         assert dynascope.compare(fast, x).ok
+
+
+def test_a_sparse_gradient_and_what_hooks_keep_are_put_back():
+    table, seen = nn.Embedding(4, 2, sparse=True), []
+    table(torch.tensor([1])).sum().backward()
+    older = torch.ones(2, requires_grad=True).exp()
+    older.retain_grad()
+    table.weight.register_hook(lambda gradient: seen.append(1))
+
+    def step(tokens):
+        table(tokens).sum().backward()
+        table.weight.register_hook(lambda gradient: None)
+        return older * 2
+
+    dynascope.compare(compiled(step), torch.tensor([1, 2]))
+    assert table.weight.grad.to_dense().sum(1).tolist() == [0, 2, 0, 0]
+    assert (seen, older.grad, len(table.weight._backward_hooks)) == ([], None, 1)
+
+
+def test_a_write_whose_history_cannot_be_undone_is_refused_before_it_happens():
+    layer, cache = nn.Linear(2, 2), torch.zeros(2, 2)[0]
+
+    def remember(x):
+        cache[:] = layer(x)
+        return cache * 2
+
+    with pytest.raises(ValueError, match="writes to cache in place while autograd records"):
+        dynascope.compare(compiled(remember), torch.ones(2))
+    assert (cache.requires_grad, cache.tolist()) == (False, [0, 0])
+    with torch.no_grad():
+        assert dynascope.compare(compiled(remember), torch.ones(2)).ok
+
+
+def test_a_stored_scalar_with_no_finite_gradient_is_no_loss():
+    class Logging(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            torch._dynamo.graph_break()
+            self.size = (y - y.detach()).square().mean().sqrt()
+            torch._dynamo.graph_break()
+            return y.sum()
+
+    assert dynascope.compare(compiled(Logging(2, 2)), torch.ones(2)).ok
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * torch.rand(2, 1),
+        lambda x: (torch.arange(512.0).bfloat16() + x[0, 0].bfloat16() - 500).sin(),
+    ],
+    ids=["as many draws as one seed takes", "more bits than eager"],
+)
+def test_what_inductor_may_do_otherwise_does_not_fail_the_whole_call(function):
+    assert dynascope.compare(function, torch.ones(2, 8)).ok

@@ -192,6 +192,9 @@ class Call:
                     outputs = dispatch.leaves(foreign(function, *self._nested(args[:given])))
                 if self.tangents and backward:
                     return self._gradients(outputs, roots), args
+            # The graph's own tensors show their own memory again.
+            copies = {id(tensor): copy for tensor, copy in zip(self.held, args[given:], strict=True)}
+            outputs = [copies.get(id(output), output) for output in outputs]
         self.written.update(i for i, before in versions.items() if dispatch.version(args[i]) != before)
         self.notice_changes(args)
         return outputs, args

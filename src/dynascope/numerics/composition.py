@@ -57,23 +57,21 @@ def composition_finding(
     wrong = [(each, mismatch) for each in (first, later) if (mismatch := _far_off(reference, each))]
     if not wrong:
         return None
-    outcome, mismatch = wrong[0]
-    found = Discovery("divergence", "backend", f"the compiled call leaves eager: {mismatch.description}")
-    found.sites, found.details = [defined_at(call.function)], [_PARTS] * graphs_are_right
-    if _varies(first, later, mismatch.label):
-        found.stage = ""
-        found.message = f"only the compiled results change from call to call: {mismatch.description}"
-        found.details = ["Each call began from the same state, so the compiled code keeps some of its own."]
-        return found
-    hooks = _TensorHooks()
+    (outcome, mismatch), hooks = wrong[0], _TensorHooks()
     call.eager_outcome(observing=lambda _: hooks)
-    if hooks.sites:
-        found.sites, found.stage = hooks.sites, "aot"
-        found.details.append(_HIDDEN)
-        idle = call.eager_outcome(observing=lambda _: _TensorHooks(are_idle=True))
-        if not _varies(idle, outcome, mismatch.label):
-            found.message = f"the hook on this tensor has no effect when compiled: {mismatch.description}"
-            found.details = [_HIDDEN, "Without it, eager gives the compiled results."]
+    idle = call.eager_outcome(observing=lambda _: _TensorHooks(are_idle=True)) if hooks.sites else None
+    found = Discovery("divergence", "", "the compiled call leaves eager", sites=[defined_at(call.function)])
+    if _varies(first, later, mismatch.label):
+        found.message = "only the compiled results change from call to call"
+        found.details = ["Each call began from the same state, so the compiled code keeps some of its own."]
+    elif idle and not _varies(idle, outcome, mismatch.label):
+        found.message, found.stage = "the hook on this tensor has no effect when compiled", "aot"
+        found.sites, found.details = hooks.sites, [_HIDDEN, "Without it, eager gives the compiled results."]
+    elif reference.baseline.is_coarse or not reference.outcome.random_end.is_current():
+        return None  # Kernels keep more bits than eager, and draw other numbers, as the graphs' checks allow.
+    else:
+        found.details = [_PARTS] * graphs_are_right
+    found.message += f": {mismatch.description}"
     return found
 
 

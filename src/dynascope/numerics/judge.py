@@ -111,6 +111,7 @@ class Baseline:
         self._unchanged = unchanged
         self._fill = Fill()
         self._shaken: list[dict[str, Error]] = []
+        self.is_coarse = False  # As in `Shake`, once there has been one.
         self.eager = run([self._fill], False)
 
     @cached_property
@@ -130,9 +131,11 @@ class Baseline:
             return {}
 
     def _shake(self, trial: int) -> dict[str, Error]:
+        results = self._attempt([shake := Shake(trial), Fill()])
+        self.is_coarse |= shake.is_coarse
         return {
             label: _honest_error(shaken, eager)
-            for label, shaken in self._attempt([Shake(trial), Fill()]).items()
+            for label, shaken in results.items()
             if (eager := self.eager.get(label)) is not None and shaken.shape == eager.shape
         }
 

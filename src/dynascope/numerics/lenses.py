@@ -134,12 +134,12 @@ class Shake(Lens):
 
     def _disturb(self, tensor: Tensor, terms: float, least: float = 0.0) -> Tensor:
         real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        epsilon = torch.finfo(real.dtype).eps
+        self.is_coarse |= real.itemsize == 2 or least > 0
         if terms <= 1 and torch.equal(real, real.round()):
             return tensor  # Whole numbers, such as masks and positions, come out exact.
-        epsilon = torch.finfo(real.dtype).eps
         # The half-width dtypes are summed in float32, so a long sum costs them nothing more.
         size = epsilon / 3 if real.itemsize == 2 else max(least, epsilon * max(8, math.sqrt(terms)))
-        self.is_coarse |= real.itemsize == 2 or least > 0
         noise = torch.randn(real.shape, generator=self._generator, dtype=torch.float32, device="cpu")
         moved = real.double() * (1 + noise.to(real.device).double() * (self._scale * size))
         limit = torch.finfo(real.dtype).max

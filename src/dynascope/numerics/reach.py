@@ -136,7 +136,7 @@ def _holders(path: str, value: Any) -> Iterator[Holder]:
 
 
 def _attached(path: str, tensor: Any) -> Iterator[Holder]:
-    """A tensor's gradient, which `State` puts back, and the attributes that the program gave it."""
+    """A tensor's gradient and hooks, which `State` puts back, and the attributes that it was given."""
     own = vars(tensor)
 
     def read_gradient() -> Items:
@@ -151,7 +151,12 @@ def _attached(path: str, tensor: Any) -> Iterator[Holder]:
             del own[name]
         own.update(items)
 
+    def read_hooks() -> Items:
+        hooks = (hook for table in dispatch.hook_tables(tensor) for hook in table.values())
+        return [(f"<hook {position}>", hook) for position, hook in enumerate(hooks)]
+
     yield Holder(path, read_gradient)
+    yield Holder(path, read_hooks)
     yield Holder(path, read, write)
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from dynascope.numerics import Incomparable, facts, traits
 from dynascope.numerics.call import Results
 from dynascope.numerics.judge import Baseline, Mismatch
+from dynascope.numerics.summary import worst_kind
 from dynascope.numerics.whole_call import GRADIENT, Outcome, WholeCall
 from dynascope.text.terminal import clip
 
@@ -43,9 +44,11 @@ def other_exception(got: Outcome, wanted: Outcome) -> Departure | None:
 class Reference:
     def __init__(self, call: WholeCall) -> None:
         self.call = call
-        self.baseline = Baseline(
-            call.eager, call.unchanged
-        )  # First, so that `call.state` learns what to restore.
+        # First, so that `call.state` learns what to restore.
+        self.baseline = Baseline(call.eager, call.unchanged)
+        if worst_kind([t for label, t in self.baseline.eager.items() if label.startswith(GRADIENT)]):
+            call.has_only_losses = True  # The rest may be there only to be logged.
+            self.baseline = Baseline(call.eager, call.unchanged)
         self.outcome, self._again = call.eager_outcome(), call.eager_outcome()
         self.unstable = tuple(facts.differing(self.outcome.facts, self._again.facts, 0))
 

@@ -84,6 +84,12 @@ class State(Lens):
         for value in {id(each): each for each in [*modules, *self.scene.values.values()]}.values():
             self._undoings += _undoing(value)
         torch.clear_autocast_cache()
+        self.refusal = ""
+        self._tied = {  # Autograd has no way to give these their history back.
+            dispatch.storage_id(tensor): path
+            for path, tensor in self.scene.tensors().items()
+            if dispatch.is_plain(tensor) and (tensor._is_view() or not dispatch.is_leaf(tensor))
+        }
         self._headers: dict[int, _Header] = {}
         self._contents: dict[int, tuple[Any, Any]] = {}  # A storage and its copy.
         self._versions: dict[int, Any] = {}
@@ -112,6 +118,12 @@ class State(Lens):
                 self._note(inputs[key])
         for tensor in filter(dispatch.is_plain, dispatch.written_by(op, args, kwargs)):
             key = dispatch.storage_id(tensor)
+            if key in self._tied and _is_recorded(args, kwargs):
+                self.refusal = (
+                    f"the call writes to {self._tied[key]} in place while autograd records, which cannot be "
+                    "undone: compare it under torch.no_grad(), or pass that tensor as an argument"
+                )
+                raise ValueError(self.refusal)
             if key not in self._new and key not in self._contents:
                 self._note(tensor)
                 self._contents[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
@@ -148,6 +160,10 @@ class State(Lens):
             undo()
 
 
+def _is_recorded(args: Any, kwargs: dict[str, Any]) -> bool:
+    return torch.is_grad_enabled() and any(t.requires_grad for t in dispatch.tensors((args, kwargs)))
+
+
 def _undoing(value: Any) -> Iterator[Callable[[], object]]:
     """For a generator of random numbers or an array, whose state no holder shows."""
     kind, numpy, legacy = type(value), sys.modules.get("numpy"), sys.modules.get("numpy.random")
@@ -169,8 +185,13 @@ class _Header:
     def __init__(self, tensor: Tensor) -> None:
         self._tensor, self._requires_grad = tensor, tensor.requires_grad
         self._is_leaf = dispatch.is_leaf(tensor)
-        self._gradient = tensor.grad if self._is_leaf else None
+        self._gradient = tensor.grad if self._holds_gradient() else None
+        self._hooks = {key for table in dispatch.hook_tables(tensor) for key in table}
+        self._sparse = (dispatch.version(tensor), tensor.detach().clone()) if tensor.is_sparse else None
         self.alias = tensor.data if dispatch.is_plain(tensor) else None
+
+    def _holds_gradient(self) -> bool:
+        return dispatch.is_leaf(self._tensor) or bool(self._tensor.retains_grad)
 
     def has_moved(self) -> bool:
         return self.alias is not None and dispatch.identity(self.alias) != dispatch.identity(self._tensor)
@@ -178,6 +199,13 @@ class _Header:
     def restore(self) -> None:
         if self.has_moved():
             self._tensor.data = self.alias
+        for table in dispatch.hook_tables(self._tensor):
+            for key in table.keys() - self._hooks:
+                del table[key]
+        if self._sparse and dispatch.version(self._tensor) != self._sparse[0]:  # It has no storage to copy.
+            with torch.no_grad():
+                self._tensor.copy_(self._sparse[1])
+            self._sparse = dispatch.version(self._tensor), self._sparse[1]
         if self._is_leaf and self._tensor.requires_grad != self._requires_grad:
             if not self._tensor._is_view():
                 self._tensor.detach_()  # Adding an activation to a buffer ties it to that call's graph.
@@ -185,7 +213,7 @@ class _Header:
                 self._tensor.requires_grad_(self._requires_grad)
 
     def restore_gradient(self) -> None:
-        if self._is_leaf and dispatch.is_leaf(self._tensor) and self._tensor.grad is not self._gradient:
+        if self._holds_gradient() and self._tensor.grad is not self._gradient:
             self._tensor.grad = self._gradient
 
 

@@ -42,7 +42,7 @@ class Outcome:
     backward_error: Exception | None = None
     has_gradients: bool = False
     unseen: str = ""  # Why there are no gradients, where the call is not to blame.
-    random_end: RandomState | None = None
+    random_end: RandomState = field(default_factory=RandomState)
 
 
 class WholeCall:
@@ -54,6 +54,7 @@ class WholeCall:
         }
         self.state = State(self._roots(args, kwargs) | hooks)
         self._unchanged: Results = {}
+        self.has_only_losses = False  # Whether to go back from the returned scalars alone, if there are any.
 
     def _roots(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         is_module = isinstance(self.function, torch.nn.Module)
@@ -97,7 +98,9 @@ class WholeCall:
             returned = self._observe(outcome, result, start, end, versions)
             # A scalar that the call only stores, such as an auxiliary loss, is added to the loss later.
             stored = [tensor for tensor in end.tensors().values() if not tensor.dim()]
-            outputs = [t for t in {id(t): t for t in returned + stored}.values() if dispatch.made_in(t, made)]
+            reached = {id(t): t for t in returned + stored * (not self.has_only_losses)}
+            outputs = [tensor for tensor in reached.values() if dispatch.made_in(tensor, made)]
+            outputs = [tensor for tensor in outputs if self.has_only_losses and not tensor.dim()] or outputs
             with (
                 nullcontext() if may_compile else dispatch.uncompiled_backward(outputs, made, _eagerly),
                 _entered([*lenses, *backward_lenses]),
@@ -137,7 +140,7 @@ class WholeCall:
         return dispatch.tensors(outputs)
 
     def _go_back(self, outcome: Outcome, outputs: list[Any], made: range, start: Scene) -> None:
-        """Stops at the edge of what the call made, so no `.grad` changes and no older graph is freed."""
+        """Stops at the edge of what the call made, so no older graph is freed."""
         edges = list({node.next_functions[index]: None for node, index in dispatch.exits(outputs, made)})
         gradients: Sequence[Any] = []
         try:
@@ -172,6 +175,8 @@ class WholeCall:
         if wide:
             raise Incomparable("the function's parameters cannot be made float64")
         outcome = self.eager_outcome([self.state, *lenses])
+        if self.state.refusal:
+            raise ValueError(self.state.refusal)
         return {} if outcome.error and lenses[1:] else outcome.results  # Altered arithmetic may break it.
 
     def with_eager_graphs(self, compiled: Any, host: Host, lenses: Sequence[Lens] = ()) -> Outcome:

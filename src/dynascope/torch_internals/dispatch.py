@@ -217,6 +217,11 @@ def is_leaf(tensor: Tensor) -> bool:
         return False
 
 
+def hook_tables(tensor: Tensor) -> list[dict[int, Any]]:
+    """Those of `register_hook` and its kin, by the number of each hook's handle."""
+    return list(filter(None, [tensor._backward_hooks, tensor._post_accumulate_grad_hooks]))
+
+
 def made_in(tensor: Tensor, numbers: range) -> bool:
     try:
         return tensor.grad_fn is not None and tensor.grad_fn._sequence_nr() in numbers
