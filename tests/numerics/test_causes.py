@@ -244,3 +244,81 @@ def test_an_input_that_loses_its_strides():
     skip_if_right(pick, lambda: torch.arange(12.0)[::2])
     finding = only_finding(torch.compile(pick, backend="aot_eager"), torch.arange(12.0)[::2])
     assert "whose input has strides (1,) and offset 0, against (2,) and 0" in finding.message
+
+
+class Scaler:
+    def apply(self, x):
+        return x * 3
+
+
+def reloaded(self, x):
+    return x * 7
+
+
+def test_a_stale_entry_from_the_other_side_of_a_test(source_of):
+    def turn(x, pair):
+        if pair[0] is pair[1]:
+            return x + 1
+        return x - 1
+
+    fast, one = unguarded(turn), Scaler()
+    fast(torch.ones(2), [one, one])
+    finding = only_finding(fast, torch.ones(2), [one, Scaler()])
+    assert source_of(finding) == "if pair[0] is pair[1]:"
+    assert "which this test no longer leads to" in finding.details[0]
+
+
+def test_a_stale_entry_of_code_that_was_replaced(source_of, monkeypatch):
+    def layer(x, scaler):
+        y = scaler.apply(x.cos())
+        return y + 1
+
+    fast = unguarded(layer)
+    fast(torch.ones(2), Scaler())
+    monkeypatch.setattr(Scaler, "apply", reloaded)
+    finding = only_finding(fast, torch.ones(2), Scaler())
+    assert source_of(finding).startswith("y = scaler.apply")
+    assert finding.details[0].startswith("This line now calls other code")
+
+
+def test_a_draw_from_pythons_generator_that_is_not_repeated(source_of):
+    def mix(x):
+        if not torch.compiler.is_compiling():
+            random.shuffle([1, 2, 3])
+        return x + 1
+
+    finding = only_finding(torch.compile(mix, backend="eager"), torch.ones(2))
+    assert (finding.kind, source_of(finding)) == ("state", "random.shuffle([1, 2, 3])")
+    assert dynascope.compare(torch.compile(lambda x: x + random.random(), backend="eager"), torch.ones(2)).ok
+
+
+def test_a_gradient_that_eager_stops(source_of):
+    def frozen(x):
+        with torch.set_grad_enabled(torch.compiler.is_compiling()):
+            y = x * 3
+        return y
+
+    finding = only_finding(torch.compile(frozen, backend="eager"), torch.ones(2, requires_grad=True))
+    assert (finding.kind, source_of(finding)) == ("requires_grad", "y = x * 3")
+
+
+def test_arguments_that_alias_keep_their_base():
+    def is_the_same(whole, tail):
+        assert tail._base is whole
+        return tail + 1
+
+    whole = torch.ones(5, 3)
+    assert dynascope.compare(torch.compile(is_the_same, backend="eager"), whole, whole[2:]).ok
+
+
+@torch.compiler.assume_constant_result
+def draw():
+    return random.random()
+
+
+def test_a_draw_that_is_kept_as_a_constant(source_of):
+    fast = torch.compile(lambda x: x + draw(), backend="eager")
+    fast(torch.ones(2))
+    finding = only_finding(fast, torch.ones(2))
+    assert finding.message.startswith("Dynamo keeps the numbers that it drew while tracing: output 0")
+    assert source_of(finding) == "return random.random()"

@@ -97,6 +97,10 @@ class Branches:
             self._steps[place] = _Step(frame.f_code, site_in_call(frame), set())
         return self._steps[place]
 
+    @property
+    def lines(self) -> dict[Place, CodeType]:
+        return {place: step.code for place, step in self._steps.items()}
+
     def leading_to(self, sites: Iterable[Site]) -> list[Branch]:
         """Why one of these lines is on one side only: the branch above it, after any in what that called."""
         for site in sites:

@@ -99,10 +99,28 @@ def copy_all(values: Sequence[Any], *, wide: bool = False) -> list[Any]:
     for group in groups.values():
         views = [dispatch.local(values[index]).detach().resolve_conj().resolve_neg() for index in group]
         shared = len({(view.dtype, dispatch.storage_id(view)) for view in views}) == 1
-        made = _copy_views(views, wide) if shared else [_copy_views([view], wide)[0] for view in views]
+        if shared and (base := _common_base([values[index] for index in group])) is not None:
+            root = _copy_views([base.detach()], wide)[0]
+            made = [
+                root if values[index] is base else root.as_strided(*_layout(values[index])) for index in group
+            ]
+        else:
+            made = _copy_views(views, wide) if shared else [_copy_views([view], wide)[0] for view in views]
         for index, copy in zip(group, made, strict=True):
             copies[index] = dispatch.like(copy, values[index])
     return copies
+
+
+def _common_base(aliases: list[Tensor]) -> Tensor | None:
+    """AOTAutograd makes its results from the base of inputs that alias, so the base's shape counts."""
+    if not aliases[1:] or any(t.requires_grad or t.is_conj() or not dispatch.is_plain(t) for t in aliases):
+        return None
+    base, *others = (tensor if tensor._base is None else tensor._base for tensor in aliases)
+    is_fit = (
+        base.dtype == aliases[0].dtype and extent(base) * base.itemsize == base.untyped_storage().nbytes()
+    )
+    is_small = extent(base) <= max(2**18, 4 * sum(map(extent, aliases)))
+    return base if is_fit and is_small and all(other is base for other in others) else None
 
 
 def _copy_views(views: list[Tensor], wide: bool) -> list[Tensor]:
@@ -114,6 +132,10 @@ def _copy_views(views: list[Tensor], wide: bool) -> list[Tensor]:
     flat = flat.to(widened(flat.dtype) if wide else flat.dtype, copy=True)
     copies = [flat.as_strided(v.shape, v.stride(), v.storage_offset() - start) for v in views]
     return copies if copies[1:] else [copies[0].detach()]  # AOTAutograd looks for the base of aliases.
+
+
+def _layout(tensor: Tensor) -> tuple[Any, Any, int]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
 def widened(dtype: Any) -> Any:

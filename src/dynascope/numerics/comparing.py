@@ -17,6 +17,7 @@ from dynascope.numerics.branches import TracedLines
 from dynascope.numerics.cached import LoadedGraphs
 from dynascope.numerics.composition import composition_finding
 from dynascope.numerics.discovery import Discovery
+from dynascope.numerics.frozen import frozen_draws
 from dynascope.numerics.observer import Numerics
 from dynascope.numerics.reach import MOST_VALUES
 from dynascope.numerics.reference import Reference
@@ -51,13 +52,18 @@ class Comparing:
             with traced.noting(), lowered.noting():
                 new = call.outcome(compiled)
             self._raise_if_hopeless(new)
-            with self._noting("its captured graphs"):
-                for found in rewriting_findings(reference, compiled, host, new, traced):
-                    observer.report(found, self._whole, 1)
-            with self._noting("the cache entry in use"):
-                stale = stale_finding(reference, used, new, fresh.graph_pairs(entries))
-                if used.unseen and not stale:
-                    raise Incomparable(used.unseen)
+            with host.paused():
+                frozen = frozen_draws(reference, compiled, new)
+            if frozen:  # Each compilation then keeps numbers of its own, so no entry is staler than another.
+                observer.report(frozen, self._whole, 1)
+            else:
+                with self._noting("its captured graphs"):
+                    for found in rewriting_findings(reference, compiled, host, new, traced):
+                        observer.report(found, self._whole, 1)
+                with self._noting("the cache entry in use"):
+                    stale = stale_finding(reference, used, new, fresh.graph_pairs(entries))
+                    if used.unseen and not stale:
+                        raise Incomparable(used.unseen)
             findings, _, checks = observer.since(marks)
             if not (stale or findings or self._whole.notes):
                 are_right = not any(check.notes for check in checks)

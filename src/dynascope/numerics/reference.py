@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dynascope.numerics import Incomparable, facts, traits
@@ -74,7 +74,9 @@ class Reference:
         """Numbers are held against eager's, and traits against those of `wanted`."""
         odd = traits.differences(got.traits, wanted.traits)
         mismatches = self.baseline.mismatches(self.results(got))
-        if any(each.kind == "requires_grad" and not each.lesser for each in odd):
+        if tied := [each for each in odd if each.kind == "requires_grad"]:
+            if all(each.lesser for each in odd) and any(m.label.startswith(GRADIENT) for m in mismatches):
+                odd = [replace(tied[0], lesser=False, risk="A gradient flows through it that eager stops.")]
             mismatches = [mismatch for mismatch in mismatches if not mismatch.label.startswith(GRADIENT)]
         mismatches.sort(key=lambda mismatch: mismatch.label.startswith(GRADIENT))
         if mismatches and got.random_end != self.outcome.random_end:

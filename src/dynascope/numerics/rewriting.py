@@ -44,7 +44,11 @@ def rewriting_findings(
         error = eager.error or actual.error or fresh.error or fresh.backward_error
         places = [raised_at(error)] if error and raised_at(error).stack_trace else []
         places = places or [defined_at(reference.call.function)]
-        yield with_branches(Discovery("exception", stage, found.description, sites=places))
+        is_dropped = stage == "backend" and not fresh.error and eager.error
+        details = ["The captured graph raises it too when run eagerly, so the backend drops the check."]
+        yield with_branches(
+            Discovery("exception", stage, found.description, sites=places, details=details * bool(is_dropped))
+        )
         return
     if other_exception(actual, eager):
         return  # Its graphs do not run eagerly, as the watches have noted.

@@ -80,7 +80,7 @@ class State(Lens):
             torch.clear_autocast_cache,
         ]
         numpy = sys.modules.get("numpy")
-        modules = [random, numpy.random] if numpy else [random]
+        modules = [numpy.random] if numpy else []
         for value in {id(each): each for each in [*modules, *self.scene.values.values()]}.values():
             self._undoings += _undoing(value)
         torch.clear_autocast_cache()
@@ -167,7 +167,7 @@ def _is_recorded(args: Any, kwargs: dict[str, Any]) -> bool:
 def _undoing(value: Any) -> Iterator[Callable[[], object]]:
     """For a generator of random numbers or an array, whose state no holder shows."""
     kind, numpy, legacy = type(value), sys.modules.get("numpy"), sys.modules.get("numpy.random")
-    if value is random or kind is random.Random:
+    if kind is random.Random:
         yield functools.partial(value.setstate, value.getstate())
     elif kind is torch.Generator:
         yield functools.partial(value.set_state, value.get_state())

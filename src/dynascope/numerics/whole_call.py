@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import random
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
@@ -66,7 +67,8 @@ class WholeCall:
                 .arguments
             )
         named = {f"the argument {name}" if name == RESULT else name: value for name, value in named.items()}
-        return {**named, "self" if is_module else "the function": self.function}
+        named["self" if is_module else "the function"] = self.function
+        return named | {"Python's random generator": vars(random)["_inst"]}
 
     def unchanged(self) -> Results:
         """What stands for a tensor that one run changed and another did not, or gave no gradient."""
