@@ -4,6 +4,7 @@ import itertools
 import random
 
 import pytest
+from numerics.calling import only_finding, unguarded
 
 import dynascope
 
@@ -11,11 +12,6 @@ torch = pytest.importorskip("torch")
 aten = torch.ops.aten
 nn = torch.nn
 pytestmark = pytest.mark.usefixtures("own_temporary_folder")
-
-
-def only_finding(function, *args):
-    (finding,) = dynascope.compare(function, *args).findings
-    return finding
 
 
 def test_a_backend_that_edits_the_graph_and_hands_it_on(source_of):
@@ -118,12 +114,6 @@ def test_an_exception_of_the_compiled_call_alone_is_placed_in_the_program(source
 
     finding = only_finding(torch.compile(pick, backend=backend), torch.ones(2), torch.tensor([1]))
     assert (finding.kind, source_of(finding)[:6]) == ("exception", "chosen")
-
-
-def unguarded(function):
-    return torch.compile(
-        function, backend="aot_eager", options={"guard_filter_fn": lambda guards: [False] * len(guards)}
-    )
 
 
 def test_a_submodule_that_an_attribute_now_hides(source_of):

@@ -2,6 +2,7 @@ import itertools
 import random
 
 import pytest
+from numerics.calling import compiled
 
 import dynascope
 from dynascope.recording import load
@@ -9,10 +10,6 @@ from dynascope.recording import load
 torch = pytest.importorskip("torch")
 nn = torch.nn
 pytestmark = pytest.mark.usefixtures("own_temporary_folder")
-
-
-def compiled(function):
-    return torch.compile(function, backend="aot_eager")
 
 
 def test_a_plain_function_goes_through_inductor_and_is_timed(capsys):

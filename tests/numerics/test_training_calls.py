@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 
 import pytest
+from numerics.calling import compiled, only_finding
 
 import dynascope
 
@@ -14,18 +15,9 @@ is_compiling = torch.compiler.is_compiling
 pytestmark = pytest.mark.usefixtures("own_temporary_folder")
 
 
-def compiled(function):
-    return torch.compile(function, backend="aot_eager")
-
-
 def slipping(x):
     """The same value, with another gradient when it is compiled."""
     return x + (x - x.detach()) * is_compiling()
-
-
-def only_finding(function, *args):
-    (finding,) = dynascope.compare(function, *args).findings
-    return finding
 
 
 @dataclass
@@ -192,6 +184,7 @@ def test_a_write_whose_history_cannot_be_undone_is_refused_before_it_happens():
     assert (cache.requires_grad, cache.tolist()) == (False, [0, 0])
     with torch.no_grad():
         assert dynascope.compare(compiled(remember), torch.ones(2)).ok
+    assert dynascope.compare(compiled(lambda x, cache: cache.copy_(layer(x)) * 2), torch.ones(2), cache).ok
 
 
 def test_a_stored_scalar_with_no_finite_gradient_is_no_loss():

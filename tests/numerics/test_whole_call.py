@@ -4,6 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 import pytest
+from numerics.calling import compiled, only_finding, unguarded
 
 import dynascope
 
@@ -11,21 +12,6 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 is_compiling = torch.compiler.is_compiling
 pytestmark = pytest.mark.usefixtures("own_temporary_folder")
-
-
-def compiled(function, **options):
-    return torch.compile(function, backend="aot_eager", **options)
-
-
-def unguarded(function):
-    return compiled(function, options={"guard_filter_fn": lambda guards: [False] * len(guards)})
-
-
-def only_finding(function, *args):
-    result = dynascope.compare(function, *args)
-    assert not result.ok
-    (finding,) = result.findings
-    return finding
 
 
 class Scaled(nn.Module):

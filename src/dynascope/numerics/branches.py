@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from dynascope.numerics.code import Site, places_of
-from dynascope.numerics.python_lines import is_the_users, site_in_call, stepping
+from dynascope.numerics.python_lines import has_line, is_the_users, site_in_call, stepping
 from dynascope.torch_internals import hooks, patching
 
 Place = tuple[str, int]
@@ -127,7 +127,7 @@ class Branches:
         starts = [
             (start, place)
             for place, lines in self._parted().items()
-            if place[0] == file and any(line == each for *_, each in self._steps[place].code.co_lines())
+            if place[0] == file and has_line(self._steps[place].code, line)
             for start in lines
             if start <= line and ((file, start) in self._steps) == (lonely in self._steps)
         ]

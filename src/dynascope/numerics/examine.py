@@ -307,8 +307,8 @@ def departure(
     stage: str, what: str, eager: Trace, result: Any, other: Trace, mismatch: Mismatch
 ) -> Discovery:
     """Blames the first of eager's operators whose value the other run never had."""
-    placed = [node for node in eager.excerpt(result).operators if site_of(node).stack_trace]
-    nodes = [node] if (node := eager.departure(result, other)) else placed[-1:]
+    node = eager.departure(result, other)
+    nodes = [node] if node else [n for n in eager.excerpt(result).operators if site_of(n).stack_trace][-1:]
     place = f" at {operator_phrase(nodes)}" if nodes else ""
     found = Discovery("divergence", stage, f"{what} leaves eager{place}: {mismatch.description}")
     found.blame(nodes)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dis
 import os
-import traceback
 from collections.abc import Mapping
 from types import CodeType
 
 from dynascope.numerics.branches import Branch, Place
 from dynascope.numerics.code import Site, places_of
-from dynascope.numerics.python_lines import is_the_users
+from dynascope.numerics.python_lines import has_line, is_the_users, site_in
 
 
 def fork(old: Site, new: Site, run: Mapping[Place, CodeType]) -> Branch | None:
@@ -23,28 +22,20 @@ def fork(old: Site, new: Site, run: Mapping[Place, CodeType]) -> Branch | None:
     tests = [
         place
         for place, code in run.items()
-        if place[0] == file and place[1] < line and _holds(code, line) and _tests(code, place[1])
+        if place[0] == file and place[1] < line and has_line(code, line) and _tests(code, place[1])
     ]
     if tests:
         text = f"The entry was compiled for line {line}, which this test no longer leads to."
-        return Branch(_site(max(tests), run), text)
-    is_in_a_callee = not any(place[0] == file and _holds(code, line) for place, code in run.items())
+        return Branch(site_in(run[max(tests)], max(tests)[1]), text)
+    is_in_a_callee = not any(place[0] == file and has_line(code, line) for place, code in run.items())
     if depth and is_in_a_callee and olds[:depth] == news[:depth] and news[depth:]:
         then, now = (f"{os.path.basename(places[depth][0])}:{places[depth][1]}" for places in (olds, news))
         text = f"This line now calls other code: {now}, where the entry was compiled from {then}."
-        return Branch(_site(olds[depth - 1], run), text)
+        return Branch(site_in(run[olds[depth - 1]], olds[depth - 1][1]), text)
     return None
-
-
-def _holds(code: CodeType, line: int) -> bool:
-    return any(line == each for *_, each in code.co_lines())
 
 
 def _tests(code: CodeType, line: int) -> bool:
     spans = [range(start, end) for start, end, each in code.co_lines() if each == line]
     jumps = (each.offset for each in dis.get_instructions(code) if "_IF_" in each.opname)
     return any(offset in span for offset in jumps for span in spans)
-
-
-def _site(place: Place, run: Mapping[Place, CodeType]) -> Site:
-    return Site("".join(traceback.format_list([(*place, run[place].co_name, None)])))

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from dynascope.numerics import facts
 from dynascope.numerics.call import same
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.python_lines import LineWatch, defined_at
@@ -22,8 +21,7 @@ def frozen_draws(reference: Reference, compiled: Callable[..., Any], first: Outc
     """Every other check starts from the state in which Dynamo traced the call, and so gets its numbers."""
     call, scene = reference.call, reference.call.state.scene
     generators = {path: value for path, value in scene.values.items() if type(value) is random.Random}
-    untouched = facts.facts_of(scene, scene)
-    used = [path for path in generators if untouched[path] != reference.outcome.facts.get(path)]
+    used = [path for path in generators if reference.untouched[path] != reference.outcome.facts.get(path)]
 
     @contextmanager
     def seeded(seed: int, _: object) -> Iterator[None]:

@@ -125,10 +125,11 @@ class InductorSearch:
         graph, wanted = self._piece.code.graph, ancestors(self._wrong)
         writes = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
         for write in [node for node in writes if node.args[0] in wanted][:_MOST_WRITES]:
-            target, needed = write.args[0], wanted | ancestors([write])
+            target, sources = write.args[0], ancestors(write.args[1:2])
+            needed = wanted | sources
             nodes = [n for n in graph.nodes if n is write or (n in needed and self._can_stand_alone(n))]
             if culprit := self._try(nodes):
-                writers = [n for n in nodes if n in ancestors(write.args[1:2]) and site_of(n).stack_trace]
+                writers = [n for n in nodes if n in sources and site_of(n).stack_trace]
                 readers = [] if target in self._wrong else [n for n in self.suspects if n in target.users]
                 return replace(culprit, nodes=[*readers[:1], *writers[-1:]] or [write])
         return None

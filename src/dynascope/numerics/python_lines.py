@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -81,7 +81,15 @@ def defined_at(function: Any) -> Site:
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     if code is None:
         return Site()
-    return Site("".join(traceback.format_list([(code.co_filename, code.co_firstlineno, code.co_name, None)])))
+    return site_in(code, code.co_firstlineno)
+
+
+def site_in(code: CodeType, line: int) -> Site:
+    return Site("".join(traceback.format_list([(code.co_filename, line, code.co_name, None)])))
+
+
+def has_line(code: CodeType, line: int) -> bool:
+    return any(line == each for *_, each in code.co_lines())
 
 
 class OperatorSites:

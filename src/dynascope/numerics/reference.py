@@ -90,6 +90,11 @@ class Reference:
             raise Incomparable("the function gives other results each time, even without compiling")
 
     @cached_property
+    def untouched(self) -> facts.Facts:
+        """Those of a call that changes nothing."""
+        return facts.facts_of(self.call.state.scene, self.call.state.scene)
+
+    @cached_property
     def shaky(self) -> set[str]:
         """The results that differ between two eager calls."""
         first, second = (self.baseline.defined(each.results) for each in (self.outcome, self._again))

@@ -140,8 +140,7 @@ def _explains(reference: Reference, suspect: Suspect, used: Outcome, departure: 
         if departure.path in altered.facts or departure.path not in call.state.scene.values:
             return departure.path not in facts.differing(used.facts, altered.facts, ROUNDED)
         # Only the suspect leads to that value, so without it the value stays as it was.
-        untouched = facts.facts_of(call.state.scene, call.state.scene)
-        return departure.path not in facts.differing(used.facts, untouched, ROUNDED)
+        return departure.path not in facts.differing(used.facts, reference.untouched, ROUNDED)
     label = departure.mismatch.label
     got, before, after = (
         (call.unchanged() | each.results).get(label) for each in (used, reference.outcome, altered)

@@ -79,9 +79,9 @@ class State(Lens):
             # A weight that an earlier call has cast would tie this call's gradient to that one's graph.
             torch.clear_autocast_cache,
         ]
-        numpy = sys.modules.get("numpy")
-        modules = [numpy.random] if numpy else []
-        for value in {id(each): each for each in [*modules, *self.scene.values.values()]}.values():
+        if numpy := sys.modules.get("numpy"):
+            self._undoings += _undoing(numpy.random)
+        for value in {id(each): each for each in self.scene.values.values()}.values():
             self._undoings += _undoing(value)
         torch.clear_autocast_cache()
         self.refusal = ""
@@ -166,14 +166,14 @@ def _is_recorded(args: Any, kwargs: dict[str, Any]) -> bool:
 
 def _undoing(value: Any) -> Iterator[Callable[[], object]]:
     """For a generator of random numbers or an array, whose state no holder shows."""
-    kind, numpy, legacy = type(value), sys.modules.get("numpy"), sys.modules.get("numpy.random")
+    kind, numpy, numpys = type(value), sys.modules.get("numpy"), sys.modules.get("numpy.random")
     if kind is random.Random:
         yield functools.partial(value.setstate, value.getstate())
     elif kind is torch.Generator:
         yield functools.partial(value.set_state, value.get_state())
-    elif legacy and (value is legacy or kind is legacy.RandomState):
+    elif numpys and (value is numpys or kind is numpys.RandomState):
         yield functools.partial(value.set_state, value.get_state(legacy=False))
-    elif legacy and kind is legacy.Generator:
+    elif numpys and kind is numpys.Generator:
         yield functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
     elif numpy and kind is numpy.ndarray and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY_BYTES:
         yield functools.partial(numpy.copyto, value, value.copy())
