@@ -290,6 +290,35 @@ def test_a_gradient_that_eager_stops(source_of):
 
     finding = only_finding(torch.compile(frozen, backend="eager"), torch.ones(2, requires_grad=True))
     assert (finding.kind, source_of(finding)) == ("requires_grad", "y = x * 3")
+    assert finding.details[0] == "Eager runs this line with gradients off, and Dynamo's graph with them on."
+
+
+def test_a_gradient_that_the_graph_stops_halfway(source_of):
+    def gated(x):
+        with torch.set_grad_enabled(not torch.compiler.is_compiling()):
+            gate = x.sigmoid()
+        return x.sin() * gate
+
+    finding = only_finding(torch.compile(gated, backend="eager"), torch.ones(2, requires_grad=True))
+    assert source_of(finding) == "gate = x.sigmoid()"
+    assert finding.details[0] == "Eager runs this line with gradients on, and Dynamo's graph with them off."
+
+
+def test_a_view_of_inputs_that_were_known_to_overlap(source_of):
+    def scale(whole, tail):
+        whole.mul_(3)
+        return tail[0]
+
+    def make():
+        whole = torch.arange(15.0).view(5, 3).clone()
+        return whole, whole[2:]
+
+    if torch.equal(torch.compile(scale, backend="aot_eager")(*make()), scale(*make())):
+        pytest.skip("this torch does not have the fault")
+    torch.compiler.reset()
+    finding = only_finding(torch.compile(scale, backend="aot_eager"), *make())
+    assert finding.message.startswith("AOTAutograd mishandles whole and tail, which share memory")
+    assert source_of(finding) == "return tail[0]"
 
 
 def test_arguments_that_alias_keep_their_base():

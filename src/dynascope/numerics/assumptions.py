@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -83,7 +84,8 @@ class _SharedWrites(Lens):
         return foreign(op, *args, **kwargs)
 
 
-def _overlap(stages: Stages) -> Discovery | None:
+def _shared_write(stages: Stages) -> tuple[Any, list[str], Site] | None:
+    """The first operator that writes to memory which several inputs show, their names, and its place."""
     call, lens = stages.call, _SharedWrites()
 
     def run(*args: Any) -> Any:
@@ -97,12 +99,36 @@ def _overlap(stages: Stages) -> Discovery | None:
         return stages.subject.captured(*args)
 
     call.replay(run, [lens])
-    if not lens.writes:
-        return None
+    return next(iter(lens.writes), None)
+
+
+def _apart(stages: Stages) -> Stages:
+    call = stages.call
     apart = replace(call, inputs=[copy_all([each])[0] for each in call.inputs], written=set(call.written))
-    if not _agrees(Stages(stages.subject, apart, stages.compiler)):
+    return Stages(stages.subject, apart, stages.compiler)
+
+
+def _overlap(stages: Stages) -> Discovery | None:
+    if not (write := _shared_write(stages)) or not _agrees(_apart(stages)):
         return None
-    op, names, site = lens.writes[0]
+    op, names, site = write
     message = f"{names[0]} and {names[1]} share memory in this call, which the compiled code ignores"
     detail = "This line writes to it. With each input in its own memory, the compiled graph is right."
     return Discovery("divergence", "", message, [str(op)], [site], details=[detail])
+
+
+def mishandled_overlap(stages: Stages) -> tuple[str, Site] | None:
+    """For a graph that was traced with its inputs' overlap known, and so cannot be run without it."""
+
+    def is_right(each: Stages) -> bool:
+        retraced = replace(each.subject, compiled=partial(each.compiler.functionalize, each.subject.captured))
+        return _agrees(Stages(retraced, each.call, each.compiler))
+
+    try:
+        if not (write := _shared_write(stages)) or is_right(stages) or not is_right(_apart(stages)):
+            return None
+    except Exception as error:  # AOTAutograd alone may refuse what it takes from Dynamo.
+        excuse(error)
+        return None
+    _, names, site = write
+    return f"AOTAutograd mishandles {names[0]} and {names[1]}, which share memory that is written", site

@@ -53,6 +53,25 @@ def other_precision(eager: list[Node], other: Trace, *, autocast: bool) -> tuple
     return None
 
 
+def other_grad_mode(eager: Trace, other: Trace) -> tuple[Node, str] | None:
+    """The first of eager's lines that autograd records in only one of two runs."""
+
+    def lines(trace: Trace) -> dict[tuple[str, int], dict[bool, Node]]:
+        found: dict[tuple[str, int], dict[bool, Node]] = {}
+        for node in (node for node in trace.graph.nodes if "grad_mode" in node.meta):
+            for place in places_of(site_of(node))[-1:] if site_of(node).direction != "backward" else ():
+                found.setdefault(place, {}).setdefault(node.meta["grad_mode"], node)
+        return found
+
+    theirs = lines(other)
+    for place, modes in lines(eager).items():
+        if place in theirs and modes.keys().isdisjoint(theirs[place]):
+            ((is_on, node),) = modes.items()
+            here, there = ("on", "off") if is_on else ("off", "on")
+            return node, f"Eager runs this line with gradients {here}, and Dynamo's graph with them {there}."
+    return None
+
+
 def at_departure(node: Node, other: Trace) -> str:
     """What else the two runs show of the first operator whose value differs."""
     if "whole" in node.meta and other.computed(*node.meta["fingerprint"]):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from torch._dynamo.exc import TorchDynamoException
@@ -23,6 +24,7 @@ from dynascope.numerics.reach import MOST_VALUES
 from dynascope.numerics.reference import Reference
 from dynascope.numerics.rewriting import rewriting_findings
 from dynascope.numerics.stale import stale_cache_finding, stale_finding
+from dynascope.numerics.watch import Host
 from dynascope.numerics.whole_call import Outcome, WholeCall
 from dynascope.recording.model import CallBenchmark, Finding, NumericsCheck
 
@@ -40,55 +42,72 @@ class Comparing:
     ) -> tuple[list[Finding], list[Finding], list[NumericsCheck], CallBenchmark]:
         observer = next(each for each in session.observers if isinstance(each, Numerics))
         reference, call, marks = self._reference, self._reference.call, observer.so_far()
+        report = partial(observer.report, check=self._whole, call=1)
         with observer.host.paused() if observer.host else nullcontext(), fresh.without_compiling() as missed:
             used = call.outcome(self._given, may_compile=False)
-        entries, traced, lowered, stale = fresh.latest_entries(), TracedLines(), LoadedGraphs(), None
-        with (
-            on_request(session),
-            fresh.compiled_afresh(self._function, self._context) as compiled,
-            ExitStack() as stack,
-        ):
-            host = observer.host or stack.enter_context(observer.checking())
-            with traced.noting(), lowered.noting():
-                new = call.outcome(compiled)
-            self._raise_if_hopeless(new)
-            with host.paused():
-                frozen = frozen_draws(reference, compiled, new)
-            if frozen:  # Each compilation then keeps numbers of its own, so no entry is staler than another.
-                observer.report(frozen, self._whole, 1)
-            else:
-                with self._noting("its captured graphs"):
-                    for found in rewriting_findings(reference, compiled, host, new, traced):
-                        observer.report(found, self._whole, 1)
-                with self._noting("the cache entry in use"):
-                    stale = stale_finding(reference, used, new, fresh.graph_pairs(entries))
-                    if used.unseen and not stale:
-                        raise Incomparable(used.unseen)
-            findings, _, checks = observer.since(marks)
-            if not (stale or findings or self._whole.notes):
-                are_right = not any(check.notes for check in checks)
+        entries, traced, lowered = fresh.latest_entries(), TracedLines(), LoadedGraphs()
+        with on_request(session), fresh.compiled_afresh(self._function, self._context) as compiled:
+            with nullcontext(observer.host) if observer.host else observer.checking() as host:
+                with traced.noting(), lowered.noting():
+                    new = call.outcome(compiled)
+                self._raise_if_hopeless(new)
+                stale = None
                 with host.paused():
-                    if odd := composition_finding(reference, compiled, new, graphs_are_right=are_right):
-                        observer.report(odd, self._whole, 1)
-            if not call.state.scene.is_whole:
-                self._whole.notes.append(f"not compared: the objects in reach past the nearest {MOST_VALUES}")
-            if self._whole.notes:
-                session.emit(events.CheckBegan(self._whole))
-            stack.close()
+                    frozen = frozen_draws(reference, compiled, new)
+                if frozen:  # Each compilation then keeps its own numbers, so no entry is staler than another.
+                    report(frozen)
+                else:
+                    with self._noting("its captured graphs"):
+                        for found in rewriting_findings(reference, compiled, host, new, traced):
+                            report(found)
+                    stale = self._in_use(used, new, fresh.graph_pairs(entries))
+                findings, _, checks = observer.since(marks)
+                if not (stale or findings) and (odd := self._as_a_whole(compiled, host, new, checks)):
+                    report(odd)
+                self._file_notes(session)
             if reference.outcome.error and not (stale or observer.since(marks)[0]):
                 raise reference.outcome.error
-            timings = CallBenchmark(self._name)
-            if not (new.error or reference.outcome.error):
-                with host.paused():
-                    timings = call.time(compiled, self._name)
-                session.emit(events.CallTimed(timings))
+            timings = self._time(compiled, host, new, session)
         will_compile = (missed or not self._context) and not observer.since(marks)[0]
         if lowered and (will_compile or stale):
             stale = self._from_disk(new, lowered) or stale
         if stale:
-            observer.report(stale, self._whole, 1)
+            report(stale)
         session.save()
         return *observer.since(marks), timings
+
+    def _in_use(self, used: Outcome, new: Outcome, graphs: list[tuple[Any, Any]]) -> Discovery | None:
+        with self._noting("the cache entry in use"):
+            stale = stale_finding(self._reference, used, new, graphs)
+            if used.unseen and not stale:
+                raise Incomparable(used.unseen)
+            return stale
+        return None
+
+    def _as_a_whole(
+        self, compiled: Callable[..., Any], host: Host, new: Outcome, checks: list[NumericsCheck]
+    ) -> Discovery | None:
+        if self._whole.notes:
+            return None
+        are_right = not any(check.notes for check in checks)
+        with host.paused():
+            return composition_finding(self._reference, compiled, new, graphs_are_right=are_right)
+
+    def _file_notes(self, session: Session) -> None:
+        if not self._reference.call.state.scene.is_whole:
+            self._whole.notes.append(f"not compared: the objects in reach past the nearest {MOST_VALUES}")
+        if self._whole.notes:
+            session.emit(events.CheckBegan(self._whole))
+
+    def _time(
+        self, compiled: Callable[..., Any], host: Host, new: Outcome, session: Session
+    ) -> CallBenchmark:
+        if new.error or self._reference.outcome.error:
+            return CallBenchmark(self._name)
+        with host.paused():
+            timings = self._reference.call.time(compiled, self._name)
+        session.emit(events.CallTimed(timings))
+        return timings
 
     def _from_disk(self, new: Outcome, lowered: LoadedGraphs) -> Discovery | None:
         """The program compiles, or has compiled, with torch's caches. A check goes past them."""

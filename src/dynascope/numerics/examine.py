@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dynascope.numerics import Incomparable, causes
-from dynascope.numerics.assumptions import broken_assumption
+from dynascope.numerics.assumptions import broken_assumption, mishandled_overlap
 from dynascope.numerics.call import Call, Results
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, site_of
 from dynascope.numerics.discovery import Discovery, operator_phrase
@@ -219,7 +219,12 @@ class Examination:
         is_edited = self._is_backends_edit(results)
         what = "the graph that the backend made" if is_edited else "AOTAutograd's graph"
         found = found or self._other_sharing(results, mismatch)
-        found = found or departure("", what, eager, result, aot, mismatch)
+        if not found:
+            found = departure("", what, eager, result, aot, mismatch)
+            if not is_edited and (overlap := mishandled_overlap(self._stages)):
+                found.message = f"{overlap[0]}: {mismatch.description}"
+                found.sites.append(overlap[1])
+                found.details.insert(0, "Traced again with each input in its own memory, the graph is right.")
         found.stage = "backend" if is_edited else "aot"
         found.details[:0] = ["It is already wrong when the backend hands it to torch's compiler."] * is_edited
         found.reproducer = Reproducer(

@@ -24,10 +24,13 @@ _MOST_WRITES = 4
 
 
 class Compiler(Sampler, Protocol):
-    """The parts of torch's compiler that narrowing runs again. `capture.recompiler` provides them."""
+    """The parts of torch's compiler that narrowing runs again. `numerics.recompiler` provides them."""
 
     def decompose(self, excerpt: Excerpt, table: dict[Any, Any]) -> Any:
         """The FX graph that AOTAutograd would make of the excerpt."""
+
+    def functionalize(self, code: Code, *args: Any) -> Any:
+        """Runs the code through AOTAutograd alone, traced for these very arguments."""
 
     def compile(self, excerpt: Excerpt, like: Piece) -> Piece:
         """The excerpt through Inductor, with the settings that `like` was compiled under."""

@@ -9,7 +9,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from dynascope.numerics.aside import aside
-from dynascope.numerics.call import copy_all
+from dynascope.numerics.call import Modes, copy_all
 from dynascope.numerics.code import Code, Excerpt, Piece
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import foreign
@@ -24,6 +24,13 @@ class Recompiler:
         with aside():
             function = torch.func.functionalize(lambda *args: code.run(args))
             return foreign(make_fx(function, table, tracing_mode="fake"), *copy_all(excerpt.inputs)).graph
+
+    def functionalize(self, code: Code, *args: Any) -> Any:
+        from torch._functorch.aot_autograd import aot_function
+
+        modes = Modes.now()
+        with aside(), modes.applied():
+            return foreign(aot_function(lambda *given: code.run(given), lambda graph, _: graph), *args)
 
     def compile(self, excerpt: Excerpt, like: Piece) -> Piece:
         code = Code(excerpt.graph)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from dynascope.numerics import causes
 from dynascope.numerics.branches import Branch, Branches, TracedLines
 from dynascope.numerics.code import Site, site_of
 from dynascope.numerics.discovery import Discovery
@@ -17,8 +18,9 @@ from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at
 from dynascope.numerics.reference import EXACT, Departure, Reference, other_exception
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.trace import Trace
+from dynascope.numerics.traits import Difference
 from dynascope.numerics.watch import Host
-from dynascope.numerics.whole_call import Outcome, WholeCall
+from dynascope.numerics.whole_call import GRADIENT, Outcome, WholeCall
 
 _MOST_FUNCTIONS = 8
 
@@ -54,27 +56,32 @@ def rewriting_findings(
         return  # Its graphs do not run eagerly, as the watches have noted.
     for found in reference.python_departures(actual, eager, EXACT):
         yield with_branches(_in_python(reference, found))
+
+    def trace(captured: Trace) -> Outcome:
+        return reference.call.with_eager_graphs(compiled, host, [captured])
+
     for found in reference.tensor_departures(actual, eager):
         if found.mismatch:
-            yield _in_numbers(
-                reference,
-                found.mismatch,
-                actual,
-                lambda trace: reference.call.with_eager_graphs(compiled, host, [trace]),
-                branches,
-            )
-        elif trait := found.trait:
-            trace = Trace(OperatorSites())
-            node = trace.node_of(reference.call.eager([trace])[trait.label])
-            sites = [site_of(node) if node.op != "placeholder" else defined_at(reference.call.function)]
-            yield Discovery(
-                trait.kind,
-                "captured",
-                trait.description,
-                sites=sites,
-                details=[trait.risk],
-                lesser=trait.lesser,
-            )
+            yield _in_numbers(reference, found.mismatch, actual, trace, branches)
+        elif found.trait:
+            yield _in_trait(reference.call, found.trait, trace)
+
+
+def _in_trait(call: WholeCall, trait: Difference, trace: Callable[[Trace], Outcome]) -> Discovery:
+    eager = Trace(OperatorSites())
+    node = eager.node_of(call.eager([eager])[trait.label])
+    found = Discovery(trait.kind, "captured", trait.description, details=[trait.risk], lesser=trait.lesser)
+    found.sites = [site_of(node) if node.op != "placeholder" else defined_at(call.function)]
+    if trait.kind == "requires_grad":
+        trace(captured := Trace())
+        _name_grad_mode(found, eager, captured)
+    return found
+
+
+def _name_grad_mode(found: Discovery, eager: Trace, captured: Trace) -> None:
+    if cause := causes.other_grad_mode(eager, captured):
+        found.sites.insert(0, site_of(cause[0]))
+        found.details.insert(0, cause[1])
 
 
 def _in_python(reference: Reference, found: Departure) -> Discovery:
@@ -106,6 +113,8 @@ def _in_numbers(
             found.message = f"Dynamo took another branch than eager: {mismatch.description}"
             found.sites[:0] = [branch.site for branch in taken]
             found.details = [branch.text for branch in taken]
+        elif mismatch.label.startswith(GRADIENT):
+            _name_grad_mode(found, eager, captured)
     if not any(site.stack_trace for site in found.sites):
         found.sites = [defined_at(call.function)]
     wrong = (call.unchanged() | actual.results)[mismatch.label]

@@ -52,20 +52,30 @@ def stale_finding(
     elif parted:
         old, new = (_call_text(nodes[0]) if nodes else "nothing" for nodes in parted[0])
         found.details.append(f"The entry computes {old} where a fresh compilation has {new}.")
-    sites = [Site((new or old)[0].stack_trace or "") for old, new in parted[:1]]
-    if cause and cause.site and cause.site.stack_trace:
-        sites = [cause.site]
-    elif cause and departure.mismatch and not sites:
-        sites = _first_affected(reference.call, cause, departure.mismatch.label)
-    elif parted and not cause and (branch := _fork(reference.call, *parted[0])):
-        sites.insert(0, branch.site)
+    if parted and not cause and (branch := _fork(reference.call, *parted[0])):
+        found.sites.append(branch.site)
         found.details.insert(0, branch.text)
-    elif departure.kind == "state" and not (cause or sites):
-        reference.call.eager_outcome(observing=(watch := LineWatch(departure.path)))
-        sites = [watch.changed_at] if watch.changed_at else sites
+    sites = found.sites + _places(reference.call, departure, cause, parted)
     found.sites = [site for site in sites if site.stack_trace] or [defined_at(reference.call.function)]
     found.details.append("A fresh compilation, as after torch.compiler.reset(), does not have this fault.")
     return found
+
+
+def _places(
+    call: WholeCall, departure: Departure, cause: Suspect | None, parted: list[tuple[list[Node], list[Node]]]
+) -> list[Site]:
+    """From the surest evidence that there is."""
+    if cause and cause.site and cause.site.stack_trace:
+        return [cause.site]
+    if parted:
+        old, new = parted[0]
+        return [Site((new or old)[0].stack_trace or "")]
+    if cause and departure.mismatch:
+        return _first_affected(call, cause, departure.mismatch.label)
+    if departure.kind == "state" and not cause:
+        call.eager_outcome(observing=(watch := LineWatch(departure.path)))
+        return [watch.changed_at] if watch.changed_at else []
+    return []
 
 
 def stale_cache_finding(

@@ -43,6 +43,8 @@ class Trace(Lens):
         node.meta.update(
             site=self._locate(), after=[self._writers[s] for s in storages & self._writers.keys()]
         )
+        if any(tensor.requires_grad for tensor in inputs):
+            node.meta["grad_mode"] = torch.is_grad_enabled()
         if dispatch.base_name(op).startswith("as_strided"):  # Its result depends on them.
             node.meta["strides"] = inputs[0].stride(), inputs[0].storage_offset()
         for tensor in inputs:
