@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
 import tempfile
 import time
 import weakref
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import dynascope
-from benchmarks.measuring import Row, fastest, in_new_process
+from benchmarks.measuring import Row, fastest, in_new_process, side_by_side
 
 
-def first_training_step(layers: int, options: dict[str, bool] | None) -> list[float]:
-    """Seconds on the clock, and on the processor with the C++ compiler's included."""
+def first_training_step(layers: int, options: dict[str, bool] | None) -> float:
     import torch
     import transformers
 
@@ -28,40 +27,36 @@ def first_training_step(layers: int, options: dict[str, bool] | None) -> list[fl
     # A kernel of another model takes the one-off probes of the C++ compiler out of both sides.
     torch.compile(lambda x: x.sin() + 1)(torch.ones(8))
     with tempfile.TemporaryDirectory() as folder:
-        started, used = time.perf_counter(), sum(os.times()[:4])
+        started = time.perf_counter()
         with contextlib.nullcontext() if options is None else dynascope.prepare_debug(folder, **options):
             model(input_ids=tokens, labels=tokens).loss.backward()
-        return [time.perf_counter() - started, sum(os.times()[:4]) - used]
+        return time.perf_counter() - started
 
 
-def cold_step(layers: int, options: dict[str, bool] | None) -> list[float]:
+def cold_step(layers: int, options: dict[str, bool] | None) -> float:
     with tempfile.TemporaryDirectory() as cache:
         env = {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        return list(in_new_process(first_training_step, layers, options, env=env))
+        return float(in_new_process(first_training_step, layers, options, env=env))
 
 
 def cold_compile() -> Iterator[Row]:
-    return _cold("under capture", {}, ((2, 3), (20, 2)), 1.1)
+    return _cold("under capture", {}, ((2, 9), (20, 3)), 1.1)
 
 
 def with_passes() -> Iterator[Row]:
-    return _cold("with --passes", {"passes": True}, ((2, 3),), 1.15)
+    return _cold("with --passes", {"passes": True}, ((2, 9),), 1.15)
 
 
 def _cold(
     how: str, options: dict[str, bool], sizes: Sequence[tuple[int, int]], limit: float
 ) -> Iterator[Row]:
     versions = f"torch {version('torch')}, transformers {version('transformers')}"
-    # One compile varies by more than capture adds, so the sides take turns and each keeps its least time.
     for layers, rounds in sizes:
-        turns = [(cold_step(layers, None), cold_step(layers, options)) for _ in range(rounds)]
-        (plain, plain_used), (watched, watched_used) = map(min, zip(*turns, strict=True))
-        yield Row(
-            f"Cold Inductor compile of GPT-2 at {layers} layers {how}, against no capture",
-            watched / plain,
-            f"{watched:.1f} s and {plain:.1f} s; processor time {watched_used / plain_used:.2f}x; {versions}",
-            at_most=limit,
+        ratio, detail = side_by_side(
+            partial(cold_step, layers, None), partial(cold_step, layers, options), rounds
         )
+        measure = f"Cold Inductor compile of GPT-2 at {layers} layers {how}, against no capture"
+        yield Row(measure, ratio, f"{detail}; {versions}", at_most=limit)
 
 
 def calls_and_survivors() -> list[float]:
