@@ -341,3 +341,73 @@ def test_a_draw_that_is_kept_as_a_constant(source_of):
     finding = only_finding(fast, torch.ones(2))
     assert finding.message.startswith("Dynamo keeps the numbers that it drew while tracing: output 0")
     assert source_of(finding) == "return random.random()"
+
+
+def test_a_kept_draw_that_seldom_matters_beside_one_that_never_does(source_of):
+    class Depth(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.sampler, self.gate = random.Random(1), random.Random(0)
+
+        @torch.compiler.assume_constant_result
+        def is_dropped(self):
+            return self.gate.random() < 0.1
+
+        @torch.compiler.disable
+        def sample(self):
+            self.sampler.random()
+
+        def forward(self, x):
+            self.sample()
+            return x * (0 if self.is_dropped() else 2)
+
+    finding = only_finding(torch.compile(Depth(), backend="eager"), torch.ones(2))
+    assert finding.message.endswith("output 0 ignores self.gate")
+    assert source_of(finding) == "return self.gate.random() < 0.1"
+
+
+def test_a_shuffle_that_only_moves_the_last_digits_is_not_a_kept_draw():
+    @torch.compiler.disable
+    def order(count):
+        return torch.tensor(random.sample(range(count), count))
+
+    def total(x):
+        rows = x[order(len(x))]
+        return rows.double().sum().float() if torch.compiler.is_compiling() else rows.cumsum(0)[-1].sum()
+
+    x = torch.rand(16, 100, generator=torch.Generator().manual_seed(0))
+    assert dynascope.compare(torch.compile(total, backend="eager"), x).ok
+
+
+def test_generators_behind_a_subclass_or_a_bound_method_are_put_back():
+    first, second = type("Dice", (random.Random,), {})(0), random.Random(0)
+    draw, before = second.random, second.getstate()
+    both = torch.compiler.disable(lambda: first.random() + draw())
+    assert dynascope.compare(torch.compile(lambda x: x * both(), backend="eager"), torch.ones(2)).ok
+    assert first.getstate() == second.getstate() == before
+
+
+def test_a_test_that_does_not_lead_to_the_entrys_line_is_not_blamed(source_of):
+    def turn(x, pair, mask=None):
+        if pair[0] is not pair[1]:
+            y = x.sin()
+            if mask is not None:
+                y = y * mask
+        else:
+            y = x.cos()
+        return y
+
+    fast, one = unguarded(turn), Scaler()
+    fast(torch.ones(2), [one, one])
+    assert source_of(only_finding(fast, torch.ones(2), [one, Scaler()])) == "if pair[0] is not pair[1]:"
+
+
+def test_a_test_that_now_returns_early(source_of):
+    def turn(x, pair):
+        if pair[0] is not pair[1]:
+            return x.sin()
+        return x.cos()
+
+    fast, one = unguarded(turn), Scaler()
+    fast(torch.ones(2), [one, one])
+    assert source_of(only_finding(fast, torch.ones(2), [one, Scaler()])) == "if pair[0] is not pair[1]:"

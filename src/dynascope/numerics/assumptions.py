@@ -45,7 +45,7 @@ class _Contained(Lens):
         self.breaches: list[tuple[Any, str, Site]] = []
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if not dispatch.is_operator(op) or op.namespace in ("aten", "prims"):
+        if not dispatch.is_custom(op):
             return foreign(op, *args, **kwargs)
         given = dispatch.named_arguments(op, args, kwargs)
         pure = {name: given[name] for name in dispatch.unaliased_arguments(op) if name in given}

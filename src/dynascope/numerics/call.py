@@ -166,6 +166,7 @@ class Call:
         default_factory=dict
     )  # The length of each argument that is a list of inputs.
     is_distributed: bool = False  # Whether the graph works on DTensors.
+    fence: Callable[[], Lens] | None = None  # Keeps the graph's custom operators from changing the job.
     placements: dict[str, str] = field(default_factory=dict)  # Of the results that are DTensors.
 
     def run(
@@ -192,6 +193,7 @@ class Call:
     ) -> tuple[Any, list[Any]]:
         """The outputs as `function` gave them, or else the gradients, and the copies that it was given."""
         lenses = [*lenses, _Alone()] if self.is_distributed else lenses
+        lenses = [self.fence(), *lenses] if self.fence else lenses
         with dispatch.private_autograd(), cursor.replaying(route):
             with Modes(grad=True).applied():
                 args = copy_all(self.inputs, wide=wide)

@@ -66,6 +66,8 @@ class Code:
             copy.meta = {"site": Site(node.stack_trace or "", direction or "forward", name, part_of, path)}
             if not direction and (layout := _expected_layout(node)):
                 copy.meta["layout"] = layout
+            if not direction and dispatch.is_custom(node.target):
+                copy.meta["faked"] = _faked_types(node)
             if node.op in ("get_attr", "call_module"):
                 value = operator.attrgetter(node.target)(module)
                 if isinstance(value, fx.GraphModule):
@@ -132,6 +134,12 @@ def _expected_layout(node: Node) -> tuple[list[int], list[int]] | None:
     if type(value) is not FakeTensor or value.layout != torch.strided or value.is_nested:
         return None
     return list(map(hint, value.shape)), list(map(hint, value.stride()))
+
+
+def _faked_types(node: Node) -> list[tuple[Any, list[int | None]]]:
+    """The dtype and shape that tracing took each result to have, with None for a symbolic size."""
+    results = dispatch.tensors(node.meta.get("example_value"))
+    return [(t.dtype, [size if type(size) is int else None for size in t.shape]) for t in results]
 
 
 def site_of(node: Node) -> Site:

@@ -57,9 +57,11 @@ class Comparing:
                 if frozen:  # Each compilation then keeps its own numbers, so no entry is staler than another.
                     report(frozen)
                 else:
+                    is_explained = any(found.stage == "captured" for found in observer.since(marks)[0])
                     with self._noting("its captured graphs"):
                         for found in rewriting_findings(reference, compiled, host, new, traced):
-                            report(found)
+                            if not (is_explained and found.kind == "divergence"):
+                                report(found)
                     stale = self._in_use(used, new, fresh.graph_pairs(entries))
                 findings, _, checks = observer.since(marks)
                 if not (stale or findings) and (odd := self._as_a_whole(compiled, host, new, checks)):

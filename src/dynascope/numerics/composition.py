@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from dynascope.numerics import facts
 from dynascope.numerics.code import Site
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.judge import Mismatch, relative_distance
-from dynascope.numerics.python_lines import defined_at, site_of_caller
+from dynascope.numerics.python_lines import LineWatch, defined_at, site_of_caller
 from dynascope.numerics.reference import ROUNDED, Reference
 from dynascope.numerics.whole_call import Outcome
 
@@ -56,7 +57,7 @@ def composition_finding(
     later = call.outcome(compiled)
     wrong = [(each, mismatch) for each in (first, later) if (mismatch := _far_off(reference, each))]
     if not wrong:
-        return None
+        return _lost_effect(reference, later)
     (outcome, mismatch), hooks = wrong[0], _TensorHooks()
     call.eager_outcome(observing=lambda _: hooks)
     idle = call.eager_outcome(observing=lambda _: _TensorHooks(are_idle=True)) if hooks.sites else None
@@ -72,6 +73,23 @@ def composition_finding(
     else:
         found.details = [_PARTS] * graphs_are_right
     found.message += f": {mismatch.description}"
+    return found
+
+
+def _lost_effect(reference: Reference, got: Outcome) -> Discovery | None:
+    call, wanted = reference.call, reference.outcome.kernel_facts
+    paths = facts.differing(got.kernel_facts, wanted, ROUNDED, reference.unstable_in_kernels)
+    # Numbers may differ by rounding or by the draws of dropout.
+    path = next((each for each in paths if each not in wanted or wanted[each].numbers is None), None)
+    if path is None or got.error:
+        return None
+    watch = LineWatch(path)
+    call.eager_outcome(observing=lambda _: watch(call.kernels.scene))
+    found = Discovery("state", "", facts.describe(path, got.kernel_facts, wanted), lesser=True)
+    found.sites = [watch.changed_at or defined_at(call.function)]
+    found.details = [
+        "The compiler may drop or merge calls of a custom operator, with their undeclared effects."
+    ]
     return found
 
 

@@ -16,6 +16,7 @@ from dynascope.numerics.judge import Baseline, Mismatch
 from dynascope.numerics.lenses import Fill
 from dynascope.numerics.narrow import Culprit, InductorSearch, wrong_decomposition
 from dynascope.numerics.nonfinite import Origin, find_origin
+from dynascope.numerics.operators import wrong_fake
 from dynascope.numerics.passes import Judge, wrong_pass
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.stages import PhaseCall, Stages, post_grad
@@ -37,6 +38,11 @@ class Examination:
 
     def rerun(self) -> Results:
         return self._call.run(self._stages.compiled)
+
+    def wrong_fake(self) -> Discovery | None:
+        found = wrong_fake(self._subject.captured, self._call)
+        self.compared = found is not None
+        return found
 
     def examine(self, actual: Results, *, only_non_finite: bool = False) -> Discovery | None:
         """`actual` is what the compiled graph gave."""

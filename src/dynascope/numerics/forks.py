@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dis
+import ast
+import linecache
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from types import CodeType
 
 from dynascope.numerics.branches import Branch, Place
@@ -19,15 +20,11 @@ def fork(old: Site, new: Site, run: Mapping[Place, CodeType]) -> Branch | None:
     if depth is None:
         return None
     file, line = olds[depth]
-    tests = [
-        place
-        for place, code in run.items()
-        if place[0] == file and place[1] < line and has_line(code, line) and _tests(code, place[1])
-    ]
-    if tests:
+    ran = {place[1]: code for place, code in run.items() if place[0] == file and has_line(code, line)}
+    if tests := [test for test in _controlling(file, line, ran) if test in ran]:
         text = f"The entry was compiled for line {line}, which this test no longer leads to."
-        return Branch(site_in(run[max(tests)], max(tests)[1]), text)
-    is_in_a_callee = not any(place[0] == file and has_line(code, line) for place, code in run.items())
+        return Branch(site_in(ran[max(tests)], max(tests)), text)
+    is_in_a_callee = not ran
     if depth and is_in_a_callee and olds[:depth] == news[:depth] and news[depth:]:
         then, now = (f"{os.path.basename(places[depth][0])}:{places[depth][1]}" for places in (olds, news))
         text = f"This line now calls other code: {now}, where the entry was compiled from {then}."
@@ -35,7 +32,24 @@ def fork(old: Site, new: Site, run: Mapping[Place, CodeType]) -> Branch | None:
     return None
 
 
-def _tests(code: CodeType, line: int) -> bool:
-    spans = [range(start, end) for start, end, each in code.co_lines() if each == line]
-    jumps = (each.offset for each in dis.get_instructions(code) if "_IF_" in each.opname)
-    return any(offset in span for offset in jumps for span in spans)
+def _controlling(file: str, line: int, ran: Container[int]) -> Iterator[int]:
+    """The lines of the tests and loops that enclose `line`, or by which the run left before it."""
+    try:
+        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
+    except (SyntaxError, ValueError):  # The file has been edited since.
+        return
+    loops = [node for node in nodes if isinstance(node, (ast.For, ast.While))]
+
+    def holds(node: ast.stmt, at: int) -> bool:
+        return node.lineno < at <= (node.end_lineno or 0)
+
+    def skips_line(node: ast.AST) -> bool:
+        if isinstance(node, (ast.Break, ast.Continue)) and node.lineno in ran:
+            return all(holds(loop, line) for loop in loops if holds(loop, node.lineno))
+        return isinstance(node, (ast.Return, ast.Raise)) and node.lineno in ran
+
+    for node in nodes:
+        if not isinstance(node, (ast.If, ast.For, ast.While, ast.Match)) or node.lineno >= line:
+            continue
+        if holds(node, line) or any(map(skips_line, ast.walk(node))):
+            yield node.lineno

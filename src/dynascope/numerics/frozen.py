@@ -10,39 +10,59 @@ from typing import Any
 
 from dynascope.numerics.call import same
 from dynascope.numerics.discovery import Discovery
+from dynascope.numerics.judge import relative_distance, slack
 from dynascope.numerics.python_lines import LineWatch, defined_at
 from dynascope.numerics.reference import Reference
-from dynascope.numerics.whole_call import Outcome
+from dynascope.numerics.whole_call import GRADIENT, Outcome
 
-_SEEDS = 3  # Two states may give the same draw by chance.
+_SEEDS = 48  # A draw may matter only rarely, as in stochastic depth.
+_CLEAR = 1e-3  # Less may be rounding, as when a shuffle reorders a sum.
 
 
 def frozen_draws(reference: Reference, compiled: Callable[..., Any], first: Outcome) -> Discovery | None:
     """Every other check starts from the state in which Dynamo traced the call, and so gets its numbers."""
-    call, scene = reference.call, reference.call.state.scene
-    generators = {path: value for path, value in scene.values.items() if type(value) is random.Random}
-    used = [path for path in generators if reference.untouched[path] != reference.outcome.facts.get(path)]
-
-    @contextmanager
-    def seeded(seed: int, _: object) -> Iterator[None]:
-        for path in used:
-            generators[path].seed(seed)
-        yield
-
-    for seed in range(_SEEDS if used and not (first.error or reference.shaky) else 0):
-        eager = call.eager_outcome(observing=partial(seeded, seed))
-        if changed := _changed(eager, reference.outcome):
-            got = call.outcome(compiled, observing=partial(seeded, seed))
-            if got.error or set(changed) & set(_changed(got, first)):
-                return None
-            call.eager_outcome(observing=(watch := LineWatch(used[0])))
-            message = f"Dynamo keeps the numbers that it drew while tracing: {changed[0]} ignores {used[0]}"
-            detail = "From another state of it, eager gives other results and the compiled call the same."
+    call = reference.call
+    for path, generator in call.state.scene.values.items():
+        is_used = type(generator) is random.Random and reference.untouched[
+            path
+        ] != reference.outcome.facts.get(path)
+        if not is_used or first.error or reference.shaky:
+            continue
+        if label := _ignoring(reference, compiled, first, generator):
+            call.eager_outcome(observing=(watch := LineWatch(path)))
+            message = f"Dynamo keeps the numbers that it drew while tracing: {label} ignores {path}"
+            details = ["From another state of it, eager gives other results and the compiled call the same."]
+            details += ["This is the last line that draws from it."] * bool(watch.changed_at)
             site = watch.changed_at or defined_at(call.function)
-            return Discovery("divergence", "captured", message, sites=[site], details=[detail])
+            return Discovery("divergence", "captured", message, sites=[site], details=details)
     return None
 
 
-def _changed(a: Outcome, b: Outcome) -> list[str]:
-    outputs = (label for label in a.results if label.startswith("output ") and label in b.results)
-    return [label for label in outputs if not same(a.results[label], b.results[label])]
+def _ignoring(
+    reference: Reference, compiled: Callable[..., Any], first: Outcome, generator: random.Random
+) -> str | None:
+    """A result that follows the generator's state only in eager."""
+
+    @contextmanager
+    def seeded(seed: int, _: object) -> Iterator[None]:
+        generator.seed(seed)
+        yield
+
+    for seed in range(_SEEDS):
+        eager = reference.call.eager_outcome(observing=partial(seeded, seed))
+        if changed := _changed(reference, eager, reference.outcome):
+            got = reference.call.outcome(compiled, observing=partial(seeded, seed))
+            before, after = (reference.call.unchanged() | each.results for each in (first, got))
+            is_fixed = all(k in before and k in after and same(before[k], after[k]) for k in changed)
+            return changed[0] if is_fixed and not got.error else None
+    return None
+
+
+def _changed(reference: Reference, a: Outcome, b: Outcome) -> list[str]:
+    ours, theirs = (reference.call.unchanged() | each.results for each in (a, b))
+    labels = (label for label in ours if label in theirs and not label.startswith(GRADIENT))
+    return [
+        label
+        for label in labels
+        if relative_distance([(ours[label], theirs[label])]) > max(_CLEAR, 8 * slack(ours[label].dtype))
+    ]

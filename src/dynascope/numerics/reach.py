@@ -116,6 +116,8 @@ def _holders(path: str, value: Any) -> Iterator[Holder]:
         yield from _variables(value)
     elif kind is types.MethodType:
         yield Holder("", lambda: [("self", value.__self__), (value.__name__, value.__func__)])
+    elif kind is types.BuiltinMethodType and not isinstance(value.__self__, (types.ModuleType, type)):
+        yield Holder(path, lambda: [("__self__", value.__self__)])
     elif kind is functools.partial:
         yield Holder(path, lambda: [("func", value.func), ("args", value.args), ("keywords", value.keywords)])
     elif issubclass(kind, type):

@@ -51,6 +51,9 @@ class Reference:
             self.baseline = Baseline(call.eager, call.unchanged)
         self.outcome, self._again = call.eager_outcome(), call.eager_outcome()
         self.unstable = tuple(facts.differing(self.outcome.facts, self._again.facts, 0))
+        self.unstable_in_kernels = tuple(
+            facts.differing(self.outcome.kernel_facts, self._again.kernel_facts, 0)
+        )
 
     def results(self, got: Outcome) -> Results:
         """With eager's own gradients, if either side has none."""

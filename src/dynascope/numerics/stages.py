@@ -70,7 +70,7 @@ class Stages:
         results = self.call.run(code, [*lenses, replay], wide=wide)
         replay.finish()
         if not self.call.random_state.is_current():
-            raise Incomparable("the graph draws random numbers inside a higher-order operator")
+            raise Incomparable("the graph draws random numbers inside a custom or higher-order operator")
         return results
 
     def piece_calls(self, *, compiled: bool) -> list[tuple[Piece, Call]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 
 from dynascope.numerics.call import RandomState, copy_all
+from dynascope.numerics.generators import generator_in
 from dynascope.numerics.reach import STATEFUL, Scene
 from dynascope.text.signals import raise_if_signalled
 from dynascope.torch_internals import dispatch
@@ -125,13 +125,24 @@ class State(Lens):
                 )
                 raise ValueError(self.refusal)
             if key not in self._new and key not in self._contents:
-                self._note(tensor)
-                self._contents[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
-                self._versions[key] = dispatch.keeping_version(tensor)
-        result = dispatch.foreign(op, *args, **kwargs)
+                self._keep(tensor, tensor.untyped_storage().clone())
+        # A custom operator may write to any argument, and leave its version alone.
+        doubted = inputs.keys() - self._new - self._contents.keys() if dispatch.is_custom(op) else ()
+        copies = {key: inputs[key].untyped_storage().clone() for key in doubted}
+        try:
+            result = dispatch.foreign(op, *args, **kwargs)
+        finally:
+            for key, saved in copies.items():
+                if not torch.equal(_bytes(saved), _bytes(inputs[key].untyped_storage())):
+                    self._keep(inputs[key], saved)
         made = {dispatch.storage_id(t) for t in dispatch.tensors(result) if dispatch.is_plain(t)}
         self._new |= made - inputs.keys()
         return result
+
+    def _keep(self, tensor: Tensor, saved: Any) -> None:
+        self._note(tensor)
+        self._contents[key := dispatch.storage_id(tensor)] = tensor.untyped_storage(), saved
+        self._versions[key] = dispatch.keeping_version(tensor)
 
     def restores(self, tensor: Tensor) -> bool:
         header = self._headers.get(id(tensor))
@@ -166,16 +177,15 @@ def _is_recorded(args: Any, kwargs: dict[str, Any]) -> bool:
 
 def _undoing(value: Any) -> Iterator[Callable[[], object]]:
     """For a generator of random numbers or an array, whose state no holder shows."""
-    kind, numpy, numpys = type(value), sys.modules.get("numpy"), sys.modules.get("numpy.random")
-    if kind is random.Random:
-        yield functools.partial(value.setstate, value.getstate())
-    elif kind is torch.Generator:
-        yield functools.partial(value.set_state, value.get_state())
-    elif numpys and (value is numpys or kind is numpys.RandomState):
-        yield functools.partial(value.set_state, value.get_state(legacy=False))
-    elif numpys and kind is numpys.Generator:
-        yield functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
-    elif numpy and kind is numpy.ndarray and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY_BYTES:
+    numpy = sys.modules.get("numpy")
+    if generator := generator_in(value):
+        yield generator.undoing()
+    elif (
+        numpy
+        and type(value) is numpy.ndarray
+        and value.flags.writeable
+        and value.nbytes <= _LARGEST_ARRAY_BYTES
+    ):
         yield functools.partial(numpy.copyto, value, value.copy())
 
 
@@ -231,6 +241,10 @@ class _Spare:
     def restore(self) -> None:
         with self._keeper:
             _refill(self._storage, self._saved)
+
+
+def _bytes(storage: Any) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _refill(storage: Any, saved: Any) -> None:

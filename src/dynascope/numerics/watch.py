@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from dynascope.numerics.examine import Examination, untraced
 from dynascope.numerics.failures import excuse
 from dynascope.numerics.memory import Footprint, require_room
 from dynascope.numerics.narrow import Compiler
+from dynascope.numerics.operators import OwnDraws, has_custom_operators, wrong_fake
 from dynascope.numerics.quiet import without_logs, without_warnings
 from dynascope.numerics.stages import Stages, Subject
 from dynascope.numerics.summary import worst_kind
@@ -128,6 +130,7 @@ class Watch:
         self._sharings: set[object] = set()
         self._layouts: set[object] = set()  # Of the inputs with which the outputs' traits were compared.
         self._odd_traits: set[str] = set()
+        self._fence = functools.partial(OwnDraws, {}) if has_custom_operators(subject.captured) else None
 
     def around(self, call: patching.Call) -> Iterator[None]:
         if self._host.stand_in:
@@ -149,6 +152,9 @@ class Watch:
             with self._working(self._forward):
                 made = range(first, dispatch.next_sequence_number())
                 self._leave(visit, args, dispatch.leaves(call.result), made)
+        elif visit and visit.early and self._fence and isinstance(call.error, Exception):
+            with self._working(self._forward):
+                self._explain_failure(visit)
 
     @contextmanager
     def _working(self, direction: _Direction) -> Iterator[None]:
@@ -205,6 +211,7 @@ class Watch:
         written = set(self._written or ())
         call = Call(inputs, self._names, modes, RandomState(), needs_grad, written=written, held=self._held)
         call.lists, call.is_distributed = self._subject.lists, self._subject.is_distributed
+        call.fence = self._fence
         return call
 
     def _leave(self, visit: _Visit, args: Sequence[Any], outputs: list[Any], made: range) -> None:
@@ -225,20 +232,29 @@ class Watch:
         if made and not spoiled and not dispatch.compiles_backward():
             self._await_backward(visit, outputs, made)
 
+    def _explain_failure(self, visit: _Visit) -> None:
+        """Inductor's own checks of a custom operator's results name neither it nor its line."""
+        if visit.call is None or self._forward.diverged:
+            return
+        with _unnoticed():
+            found = wrong_fake(self._subject.captured, visit.call)
+        if found:
+            self._host.report(found, self._forward.check, visit.number)
+            self._forward.diverged = True
+
     def _compare_traits(self, number: int, call: Call, outputs: list[Any], args: Sequence[Any]) -> None:
         layout = sharing(args), tuple((t.shape, t.stride()) for t in dispatch.tensors(args))
         if layout in self._layouts:
             return
         self._layouts.add(layout)
-        random_state, stages = RandomState(), Stages(self._subject, call, self._host.compiler)
+        call = dataclasses.replace(call, fence=None)  # It would change strides, and has found no draw.
+        stages = Stages(self._subject, call, self._host.compiler)
         try:
-            with without_warnings(), without_logs():
+            with _unnoticed():
                 discoveries = trait_findings(stages, outputs, args, self._odd_traits)
         except Exception as error:  # As in `_examine`.
             self._forward.note(f"strides and shared memory were not compared: {excuse(error)}")
             discoveries = []
-        finally:
-            random_state.restore()
         for found in discoveries:
             self._host.report(found, self._forward.check, number)
 
@@ -257,7 +273,6 @@ class Watch:
         self, direction: _Direction, visit: _Visit, symptoms: Symptoms, results: Callable[[Examination], Any]
     ) -> None:
         kind = max((kind for _, kind in symptoms), default="")  # NaN is worse, and sorts later.
-        random_state = RandomState()
         found = None
         try:
             call = visit.replayable()
@@ -265,9 +280,11 @@ class Watch:
                 require_room(call.inputs, self._footprint, training=bool(call.tangents))
             examination = Examination(Stages(self._subject, call, self._host.compiler))
             is_wrong = direction.diverged or self._forward.diverged
-            with without_warnings(), without_logs():  # The job's own run has said what there is to say.
+            with _unnoticed():
                 actual = results(examination)
-                found = examination.examine(actual, only_non_finite=is_wrong)
+                if self._fence and direction is self._forward and not is_wrong:
+                    found = examination.wrong_fake()
+                found = found or examination.examine(actual, only_non_finite=is_wrong)
             direction.check.compared += examination.compared
             for note in examination.notes:
                 direction.note(note)
@@ -280,8 +297,6 @@ class Watch:
                 direction.note("the gradient that reached it already held NaN, so that arose outside it")
             elif kind == "nan":
                 found = untraced(kind, reason)
-        finally:
-            random_state.restore()
         finding = self._host.report(found, direction.check, visit.number) if found else None
         direction.diverged |= bool(found and found.kind == "divergence")
         self._host.seen_nan |= bool(found and found.kind == "nan")
@@ -339,6 +354,16 @@ class Watch:
             visit.call, visit.over = None, True  # The hooks live as long as the job keeps its loss.
         elif visit.call:
             visit.call.tangents = {}
+
+
+@contextmanager
+def _unnoticed() -> Iterator[None]:
+    random_state = RandomState()
+    try:
+        with without_warnings(), without_logs():  # The job's own run has said what there is to say.
+            yield
+    finally:
+        random_state.restore()
 
 
 def _is_constant(value: Any) -> bool:

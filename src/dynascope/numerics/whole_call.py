@@ -16,6 +16,7 @@ from dynascope.numerics.call import RandomState, Results
 from dynascope.numerics.code import Code, cursor
 from dynascope.numerics.facts import RESULT, Facts, facts_of, is_result
 from dynascope.numerics.failures import excuse
+from dynascope.numerics.operators import users_kernels
 from dynascope.numerics.reach import Scene
 from dynascope.numerics.state import Arguments, State
 from dynascope.numerics.traits import Traits, traits_of
@@ -38,6 +39,7 @@ class Outcome:
 
     results: Results = field(default_factory=dict)
     facts: Facts = field(default_factory=dict)
+    kernel_facts: Facts = field(default_factory=dict)  # Of what the user's custom operators can reach.
     traits: dict[str, Traits] = field(default_factory=dict)
     error: Exception | None = None
     backward_error: Exception | None = None
@@ -54,6 +56,8 @@ class WholeCall:
             f"nn.Module.{k}": v for k, v in vars(torch.nn.modules.module).items() if k.startswith("_global_")
         }
         self.state = State(self._roots(args, kwargs) | hooks)
+        # Apart from the rest, since the checks of each graph run its operators again.
+        self.kernels = State(users_kernels())
         self._unchanged: Results = {}
         self.has_only_losses = False  # Whether to go back from the returned scalars alone, if there are any.
 
@@ -96,6 +100,7 @@ class WholeCall:
                 outcome.error = error
             made = range(first, dispatch.next_sequence_number())
             outcome.random_end = RandomState()
+            outcome.kernel_facts = facts_of(Scene(users_kernels()), self.kernels.scene)
             end = Scene({**self._roots(args, kwargs), RESULT: result})
             returned = self._observe(outcome, result, start, end, versions)
             # A scalar that the call only stores, such as an auxiliary loss, is added to the loss later.
@@ -110,7 +115,11 @@ class WholeCall:
                 self._go_back(outcome, outputs, made, start)
             return outcome
         finally:
-            self.state.restore()
+            self._restore()
+
+    def _restore(self) -> None:
+        self.kernels.restore()
+        self.state.restore()
 
     def _observe(
         self, outcome: Outcome, result: Any, start: Scene, end: Scene, versions: dict[str, int]
@@ -198,7 +207,7 @@ class WholeCall:
         clock = timing.clock()
 
         def measure(function: Callable[..., Any], stance: str) -> float:
-            self.state.restore()
+            self._restore()
             args, kwargs = self.arguments.fresh()
             with torch.compiler.set_stance(stance):
                 start = clock()
@@ -206,7 +215,7 @@ class WholeCall:
                 return clock() - start
 
         def guards() -> float | None:
-            self.state.restore()
+            self._restore()
             args, kwargs = self.arguments.fresh()
             return fresh.guard_seconds(lambda: compiled(*args, **kwargs))
 
@@ -215,7 +224,7 @@ class WholeCall:
             eager, fast = timing.alternate(measures, _WARMUP, _REPEATS, _SECONDS)
             samples = [seconds for _ in range(timing.TURN) if (seconds := guards()) is not None]
         finally:
-            self.state.restore()
+            self._restore()
         return CallBenchmark(name, eager, fast, timing.timing(samples).median if samples else None)
 
 

@@ -110,6 +110,13 @@ def is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 
 
+def is_custom(target: object) -> bool:
+    """Whether `target` is an operator, or a set of overloads, outside torch's core namespaces."""
+    if not isinstance(target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        return False
+    return str(target).partition(".")[0] not in ("aten", "prims", "prim", "profiler", "inductor")
+
+
 def base_name(op: Any) -> str:
     """`add_` for `aten.add_.Tensor`."""
     return str(getattr(op, "__name__", op)).partition(".")[0]
