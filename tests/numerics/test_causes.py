@@ -411,3 +411,54 @@ def test_a_test_that_now_returns_early(source_of):
     fast, one = unguarded(turn), Scaler()
     fast(torch.ones(2), [one, one])
     assert source_of(only_finding(fast, torch.ones(2), [one, Scaler()])) == "if pair[0] is not pair[1]:"
+
+
+def test_a_number_that_tracing_computes_in_another_way(source_of):
+    def scale(x):
+        bucket = 17 if torch.compiler.is_compiling() else 20
+        shifted = x.cos() + 1
+        return shifted / bucket
+
+    finding = only_finding(torch.compile(scale, backend="eager"), torch.ones(2))
+    assert "at aten.div.Tensor, which is given 17 in place of 20" in finding.message
+    assert (source_of(finding)[:6], finding.details[0]) == ("bucket", "In eager, this line makes bucket 20.")
+
+
+def test_a_write_that_only_the_compiled_call_makes(source_of):
+    def double(x):
+        x.mul_(2)
+
+    def step(x):
+        y = x.sin()
+        (torch.neg, double)[torch.compiler.is_compiling()](x)
+        return y
+
+    assert source_of(only_finding(torch.compile(step, backend="eager"), torch.ones(2))) == "x.mul_(2)"
+
+
+def test_an_output_that_reaches_past_its_storage(source_of):
+    def backend(gm, inputs):
+        def run(*args):
+            (result,) = gm(*args)
+            result.untyped_storage().resize_(8)
+            return (result,)
+
+        return run
+
+    def spread(x):
+        return x.sin().view(2, 3)
+
+    finding = only_finding(torch.compile(spread, backend=backend), torch.ones(6))
+    assert finding.message == "output 0 spans 24 bytes of a storage that has 8, where eager's fits"
+    assert source_of(finding) == "return x.sin().view(2, 3)"
+
+
+def test_a_pass_is_not_blamed_for_an_output_that_is_wrong_without_it():
+    def swap(x):
+        old = x[:]
+        x.data = torch.ones(3)
+        return old
+
+    skip_if_right(swap, lambda: torch.arange(3.0))
+    finding = only_finding(swap, torch.arange(3.0))
+    assert (finding.stage, finding.transform) == ("aot", "")

@@ -85,6 +85,8 @@ class RandomState:
 def require_memory(value: Any, name: str) -> None:
     """Reading a tensor whose storage was resized to nothing kills the process."""
     if isinstance(value, torch.Tensor) and dispatch.is_freed(value):
+        if dispatch.local(value).untyped_storage().nbytes():
+            raise Incomparable(f"{name} reaches past the end of its memory")
         raise Incomparable(f"the memory of {name} has been freed, as FSDP does with weights after their use")
 
 

@@ -87,6 +87,23 @@ def at_departure(node: Node, other: Trace) -> str:
     return ""
 
 
+def other_number(node: Node, other: Trace) -> tuple[Any, Any] | None:
+    """A Python number that eager passes to this operator, and what each of its twins gets instead.
+
+    Only for Dynamo's graphs, since decompositions spell one dimension in several ways.
+    """
+
+    def numbers(each: Node) -> list[Any]:
+        return [leaf for leaf in dispatch.leaves((each.args, each.kwargs)) if type(leaf) in (int, float)]
+
+    line, ours = places_of(site_of(node))[-1:], numbers(node)
+    twins = (n for n in other.graph.nodes if n.target is node.target and places_of(site_of(n))[-1:] == line)
+    theirs, *more = {tuple(numbers(twin)) for twin in twins} or {()}
+    if more or len(theirs) != len(ours):
+        return None
+    return next(((a, b) for a, b in zip(ours, theirs, strict=True) if a != b and a == a), None)
+
+
 class _Altered(Code):
     """A graph in which one node's value is swapped for another."""
 

@@ -22,6 +22,7 @@ from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.stages import PhaseCall, Stages, post_grad
 from dynascope.numerics.summary import worst_kind
 from dynascope.numerics.trace import Trace
+from dynascope.numerics.trait_findings import overreach
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, foreign
 
@@ -39,8 +40,10 @@ class Examination:
     def rerun(self) -> Results:
         return self._call.run(self._stages.compiled)
 
-    def wrong_fake(self) -> Discovery | None:
-        found = wrong_fake(self._subject.captured, self._call)
+    def malformed(self, outputs: Sequence[Any]) -> Discovery | None:
+        """What makes it pointless or unsafe to look at the numbers."""
+        found = wrong_fake(self._subject.captured, self._call) if self._call.fence else None
+        found = found or overreach(self._stages, outputs)
         self.compared = found is not None
         return found
 
@@ -194,7 +197,7 @@ class Examination:
             return lambda code: next(iter(baseline.mismatches(run(code, [Fill()]))), None)
 
         wrong, self._passes_are_right = wrong_pass(each.phase, each.direction, each.names, judging)
-        if wrong is None:
+        if wrong is None or self._is_wrong_with(wrong.before, each):
             return None
         found = wrong.describe(call, lambda _: [Fill(), *self._recorder()])
         excerpts = []
@@ -205,6 +208,19 @@ class Examination:
             )
         found.reproducer = Reproducer(excerpts[0], wrong.mismatch, graph=excerpts[1])
         return found
+
+    def _is_wrong_with(self, code: Code, each: PhaseCall) -> bool:
+        """Whether the results stay just as they are with `code` in place of the only piece.
+
+        AOTAutograd makes some outputs itself, whatever the graph gives for them.
+        """
+        pieces = self._subject.pieces
+        if each.phase.kind != "joint" or pieces[1:] or self._call.needs_grad or self._call.random_state:
+            return False
+        if each.names != [node.name for node in pieces[0].code.inputs]:
+            return False
+        results = self._call.run(self._stages.compiled, [Fill()], route=lambda _, args: code.run(args))
+        return not Baseline(lambda *_: results, self._call.unchanged).doubtful(self._aot())
 
     def _in_aot(self, mismatch: Mismatch) -> Discovery:
         if found := self._in_passes(self._stages.pre_grad()):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 import inspect
+import linecache
 import os
 import random
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
@@ -175,3 +177,33 @@ def _mark(value: Any) -> Any:
 
 def _is_outermost(frames: list[tuple[FrameType, int]]) -> bool:
     return not any(is_the_users(frame.f_code.co_filename) for frame, _ in frames[:-1])
+
+
+class Assignment:
+    """Steps through a call, to find the line that last set a variable to `value` before `place` named it."""
+
+    def __init__(self, place: tuple[str, int], value: float) -> None:
+        self._place, self._value = place, value
+        self._names = set(re.findall(r"\w+", linecache.getline(*place)))
+        self.found: tuple[str, Site] | None = None
+
+    def __call__(self, _: object) -> AbstractContextManager[None]:
+        return stepping(self._enter)
+
+    def _holding(self, frame: FrameType) -> set[str]:
+        named = ((name, value) for name, value in frame.f_locals.items() if name in self._names)
+        return {name for name, value in named if type(value) is type(self._value) and value == self._value}
+
+    def _enter(self, frame: FrameType, *_: object) -> Any:
+        if frame.f_code.co_filename != self._place[0] or not has_line(frame.f_code, self._place[1]):
+            return None
+        last, lines = frame.f_lineno, dict.fromkeys(self._holding(frame), 0)  # Zero for an argument.
+
+        def trace(frame: FrameType, *_: object) -> Any:
+            nonlocal last, lines
+            lines, last = {name: lines.get(name, last) for name in self._holding(frame)}, frame.f_lineno
+            if last == self._place[1] and len(lines) == 1 and all(lines.values()) and not self.found:
+                self.found = next((name, site_in(frame.f_code, line)) for name, line in lines.items())
+            return trace
+
+        return trace

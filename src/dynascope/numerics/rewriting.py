@@ -10,11 +10,18 @@ import torch
 
 from dynascope.numerics import causes
 from dynascope.numerics.branches import Branch, Branches, TracedLines
-from dynascope.numerics.code import Site, site_of
+from dynascope.numerics.code import Node, Site, places_of, site_of
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.examine import departure
 from dynascope.numerics.judge import Baseline, Mismatch
-from dynascope.numerics.python_lines import LineWatch, OperatorSites, defined_at, raised_at, stepping
+from dynascope.numerics.python_lines import (
+    Assignment,
+    LineWatch,
+    OperatorSites,
+    defined_at,
+    raised_at,
+    stepping,
+)
 from dynascope.numerics.reference import EXACT, Departure, Reference, other_exception
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.trace import Trace
@@ -84,6 +91,18 @@ def _name_grad_mode(found: Discovery, eager: Trace, captured: Trace) -> None:
         found.details.insert(0, cause[1])
 
 
+def _name_number(found: Discovery, call: WholeCall, node: Node, captured: Trace) -> None:
+    numbers, places = causes.other_number(node, captured), places_of(site_of(node))
+    if numbers and places:
+        given = f", which is given {numbers[1]!r} in place of {numbers[0]!r}: "
+        found.message = found.message.replace(": ", given, 1)
+        call.eager_outcome(observing=(assignment := Assignment(places[-1], numbers[0])))
+        if assignment.found:
+            name, site = assignment.found
+            found.sites.insert(0, site)
+            found.details.insert(0, f"In eager, this line makes {name} {numbers[0]!r}.")
+
+
 def _in_python(reference: Reference, found: Departure) -> Discovery:
     watch = LineWatch(found.path)
     reference.call.eager_outcome(observing=watch)
@@ -108,13 +127,20 @@ def _in_numbers(
     if found is None:
         own = (call.unchanged() | trace(captured).results)[mismatch.label]
         found = departure("captured", "the code that Dynamo captured", eager, result, captured, mismatch)
-        suspects = found.sites + [site_of(node) for node in [captured.departure(own, eager)] if node]
-        if taken := branches(suspects):
+        extra = [site_of(node) for node in [captured.departure(own, eager)] if node]
+        if taken := branches(found.sites + extra):
             found.message = f"Dynamo took another branch than eager: {mismatch.description}"
             found.sites[:0] = [branch.site for branch in taken]
             found.details = [branch.text for branch in taken]
         elif mismatch.label.startswith(GRADIENT):
             _name_grad_mode(found, eager, captured)
+        elif extra and not found.sites:
+            found.sites = extra
+            found.details.insert(
+                0, "In the compiled call it comes from this line, whose value eager never has."
+            )
+        elif node := eager.departure(result, captured):
+            _name_number(found, call, node, captured)
     if not any(site.stack_trace for site in found.sites):
         found.sites = [defined_at(call.function)]
     wrong = (call.unchanged() | actual.results)[mismatch.label]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from dynascope.numerics import causes
 from dynascope.numerics.call import Call
 from dynascope.numerics.code import Code, Node, interpret
@@ -14,6 +16,7 @@ from dynascope.numerics.judge import Mismatch
 from dynascope.numerics.passes import Judge, wrong_pass
 from dynascope.numerics.stages import PhaseCall, Stages, post_grad
 from dynascope.numerics.traits import Difference, Traits, differences, traits_of
+from dynascope.torch_internals import dispatch
 
 
 def _traits(call: Call, outputs: Sequence[Any], args: Sequence[Any]) -> dict[str, Traits]:
@@ -34,6 +37,26 @@ def trait_findings(
             known.add(key)
             found.append(_explain(stages, difference, eager))
     return found
+
+
+def overreach(stages: Stages, outputs: Sequence[Any]) -> Discovery | None:
+    """An output that spans more than its storage, which cannot be read to compare it."""
+    short = [i for i, output in enumerate(outputs) if torch.is_tensor(output) and dispatch.is_freed(output)]
+    if not short:
+        return None
+    captured, values = stages.subject.captured, dict[Node, Any]()
+    eager, _ = stages.call.replay(lambda *args: captured.run(args, values))
+    for index in (index for index in short if not dispatch.is_freed(eager[index])):
+        got = dispatch.local(outputs[index])
+        needed = (got.storage_offset() + dispatch.extent(got)) * got.itemsize
+        message = (
+            f"output {index} spans {needed} bytes of a storage that has {got.untyped_storage().nbytes()}, "
+            "where eager's fits"
+        )
+        found = Discovery("divergence", "", message, details=["Reading it gives garbage, or crashes."])
+        found.blame(causes.views_behind(captured.outputs[index], values))
+        return found
+    return None
 
 
 def _explain(stages: Stages, difference: Difference, eager: dict[str, Traits]) -> Discovery:

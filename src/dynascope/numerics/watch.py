@@ -223,7 +223,7 @@ class Watch:
         changed = [args[index] for index in sorted(call.written)] if call else []
         symptoms, compared = _symptoms([*outputs, *changed]), self._forward.check.compared
         if self._deserves_a_look(self._forward, visit, symptoms):
-            self._examine(self._forward, visit, symptoms, lambda _: visit.replayable().results(outputs, args))
+            self._examine(self._forward, visit, symptoms, (outputs, args))
         if call and visit.early and self._forward.check.compared > compared and not self._forward.diverged:
             self._compare_traits(visit.number, call, outputs, args)
         if call and not visit.versions:
@@ -270,8 +270,13 @@ class Watch:
         return visit.early and not (known or direction.diverged or self._forward.diverged)
 
     def _examine(
-        self, direction: _Direction, visit: _Visit, symptoms: Symptoms, results: Callable[[Examination], Any]
+        self,
+        direction: _Direction,
+        visit: _Visit,
+        symptoms: Symptoms,
+        seen: tuple[list[Any], Sequence[Any]] | None,
     ) -> None:
+        """`seen` has the outputs and inputs of a forward pass. A backward pass is run again."""
         kind = max((kind for _, kind in symptoms), default="")  # NaN is worse, and sorts later.
         found = None
         try:
@@ -281,10 +286,9 @@ class Watch:
             examination = Examination(Stages(self._subject, call, self._host.compiler))
             is_wrong = direction.diverged or self._forward.diverged
             with _unnoticed():
-                actual = results(examination)
-                if self._fence and direction is self._forward and not is_wrong:
-                    found = examination.wrong_fake()
-                found = found or examination.examine(actual, only_non_finite=is_wrong)
+                if not (found := examination.malformed(seen[0]) if seen and not is_wrong else None):
+                    actual = call.results(*seen) if seen else examination.rerun()
+                    found = examination.examine(actual, only_non_finite=is_wrong)
             direction.check.compared += examination.compared
             for note in examination.notes:
                 direction.note(note)
@@ -349,7 +353,7 @@ class Watch:
         visit.early = self._count(self._backward) <= self._host.first_calls or visit.is_recheck
         visit.is_recheck = False
         if (not visit.call or visit.call.tangents) and self._deserves_a_look(self._backward, visit, symptoms):
-            self._examine(self._backward, visit, symptoms, Examination.rerun)
+            self._examine(self._backward, visit, symptoms, None)
         if not may_come_again:
             visit.call, visit.over = None, True  # The hooks live as long as the job keeps its loss.
         elif visit.call:
