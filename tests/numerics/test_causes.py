@@ -462,3 +462,31 @@ def test_a_pass_is_not_blamed_for_an_output_that_is_wrong_without_it():
     skip_if_right(swap, lambda: torch.arange(3.0))
     finding = only_finding(swap, torch.arange(3.0))
     assert (finding.stage, finding.transform) == ("aot", "")
+
+
+def test_a_kept_draw_beside_a_mask():
+    fast = torch.compile(lambda x: (x * draw()).masked_fill(x > 1, -torch.inf), backend="eager")
+    assert only_finding(fast, torch.arange(3.0)).message.startswith("Dynamo keeps the numbers")
+
+
+def test_a_test_that_spans_lines(source_of):
+    def turn(x, pair):
+        for _ in range(2):
+            if (
+                pair[0] is pair[1]  # On a line of its own.
+            ):
+                return x.cos()
+            x = x.sin()
+        return x
+
+    fast, one = unguarded(turn), Scaler()
+    fast(torch.ones(2), [one, one])
+    assert source_of(only_finding(fast, torch.ones(2), [one, Scaler()])).startswith("pair[0] is pair[1]")
+
+
+def test_a_variable_that_only_shares_the_wrong_numbers_value(source_of):
+    def scale(x):
+        width = 2
+        return x[:width] * (2 + torch.compiler.is_compiling())
+
+    assert source_of(only_finding(torch.compile(scale, backend="eager"), torch.ones(3))).startswith("return")

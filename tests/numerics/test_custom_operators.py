@@ -1,7 +1,9 @@
 """Custom operators that break their schema or their fake, or that keep state of their own."""
 
 import itertools
+import queue
 import random
+import threading
 
 import pytest
 from numerics.calling import compiled, only_finding
@@ -112,3 +114,38 @@ def test_an_effect_that_the_compiler_drops(source_of):
     assert (source_of(finding), log) == ("log.append(x.shape)", [])
     kept = dynascope.compare(compiled(lambda x: op(x) + 1), torch.ones(3))
     assert (kept.ok, kept.lesser_findings, log) == (True, [], [])
+
+
+def test_a_result_that_is_reshaped_in_place_does_not_shame_its_fake():
+    twice = operator(lambda x: x * 2)
+    assert dynascope.compare(compiled(lambda x: twice(x).unsqueeze_(0) + 1), torch.ones(3)).ok
+
+
+def test_another_threads_draws_are_not_put_back(capture):
+    requests, answers, drawn = queue.SimpleQueue(), queue.SimpleQueue(), []
+
+    def load():
+        while requests.get():
+            answers.put(drawn.append(random.random()))
+
+    def wait(x):
+        requests.put(True)
+        answers.get()
+        return x * 2
+
+    op, loader = operator(wait), threading.Thread(target=load, daemon=True)
+    loader.start()
+    with capture(numerics=True) as run:
+        fast = compiled(lambda x: op(x).sin())
+        for _ in range(3):
+            fast(torch.ones(3))
+    requests.put(False)
+    assert len(set(drawn)) == len(drawn) > 3
+    assert run.recording.checks[0].compared == 3
+
+
+def test_an_operator_that_the_call_does_not_use_is_left_alone():
+    lazy = torch.nn.LazyLinear(3)
+    unused = operator(lambda x: lazy(x))
+    assert dynascope.compare(compiled(lambda x: x + 1), torch.ones(3)).ok
+    assert unused(torch.ones(3)).shape == (3,)

@@ -77,8 +77,7 @@ def at_departure(node: Node, other: Trace) -> str:
     if "whole" in node.meta and other.computed(*node.meta["fingerprint"]):
         return "whose write through a view does not reach the whole tensor as in eager"
     if "strides" in node.meta:
-        line = places_of(site_of(node))[-1:]
-        twins = (n for n in other.graph.nodes if "strides" in n.meta and places_of(site_of(n))[-1:] == line)
+        twins = (twin for twin in _on_line(node, other) if "strides" in twin.meta)
         ours, theirs = node.meta["strides"], next(twins, node).meta["strides"]
         if ours != theirs:
             return (
@@ -92,16 +91,25 @@ def other_number(node: Node, other: Trace) -> tuple[Any, Any] | None:
 
     Only for Dynamo's graphs, since decompositions spell one dimension in several ways.
     """
-
-    def numbers(each: Node) -> list[Any]:
-        return [leaf for leaf in dispatch.leaves((each.args, each.kwargs)) if type(leaf) in (int, float)]
-
-    line, ours = places_of(site_of(node))[-1:], numbers(node)
-    twins = (n for n in other.graph.nodes if n.target is node.target and places_of(site_of(n))[-1:] == line)
-    theirs, *more = {tuple(numbers(twin)) for twin in twins} or {()}
+    twins = (twin for twin in _on_line(node, other) if twin.target is node.target)
+    ours, (theirs, *more) = _numbers(node), {_numbers(twin) for twin in twins} or {()}
     if more or len(theirs) != len(ours):
         return None
     return next(((a, b) for a, b in zip(ours, theirs, strict=True) if a != b and a == a), None)
+
+
+def is_passed(number: float, node: Node, other: Trace) -> bool:
+    """Whether any operator of the other run gets it on the node's line."""
+    return any(number in _numbers(each) for each in _on_line(node, other))
+
+
+def _numbers(node: Node) -> tuple[Any, ...]:
+    return tuple(leaf for leaf in dispatch.leaves((node.args, node.kwargs)) if type(leaf) in (int, float))
+
+
+def _on_line(node: Node, other: Trace) -> list[Node]:
+    line = places_of(site_of(node))[-1:]
+    return [each for each in other.graph.nodes if places_of(site_of(each))[-1:] == line]
 
 
 class _Altered(Code):

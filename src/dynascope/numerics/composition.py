@@ -88,7 +88,7 @@ def _lost_effect(reference: Reference, got: Outcome) -> Discovery | None:
     found = Discovery("state", "", facts.describe(path, got.kernel_facts, wanted), lesser=True)
     found.sites = [watch.changed_at or defined_at(call.function)]
     found.details = [
-        "The compiler may drop or merge calls of a custom operator, with their undeclared effects."
+        "A custom operator changes it. The compiler may call that in another way, or not at all."
     ]
     return found
 

@@ -52,4 +52,5 @@ def _controlling(file: str, line: int, ran: Container[int]) -> Iterator[int]:
         if not isinstance(node, (ast.If, ast.For, ast.While, ast.Match)) or node.lineno >= line:
             continue
         if holds(node, line) or any(map(skips_line, ast.walk(node))):
-            yield node.lineno
+            header = next(getattr(node, name) for name in ("test", "iter", "subject") if hasattr(node, name))
+            yield from range(node.lineno, header.end_lineno + 1)

@@ -10,13 +10,11 @@ from typing import Any
 
 from dynascope.numerics.call import same
 from dynascope.numerics.discovery import Discovery
-from dynascope.numerics.judge import relative_distance, slack
 from dynascope.numerics.python_lines import LineWatch, defined_at
 from dynascope.numerics.reference import Reference
 from dynascope.numerics.whole_call import GRADIENT, Outcome
 
 _SEEDS = 48  # A draw may matter only rarely, as in stochastic depth.
-_CLEAR = 1e-3  # Less may be rounding, as when a shuffle reorders a sum.
 
 
 def frozen_draws(reference: Reference, compiled: Callable[..., Any], first: Outcome) -> Discovery | None:
@@ -50,19 +48,11 @@ def _ignoring(
 
     for seed in range(_SEEDS):
         eager = reference.call.eager_outcome(observing=partial(seeded, seed))
-        if changed := _changed(reference, eager, reference.outcome):
+        # A shuffle may only reorder a sum, so the change must be beyond rounding.
+        moved = [] if eager.error else reference.baseline.mismatches(reference.results(eager))
+        if changed := [each.label for each in moved if not each.label.startswith(GRADIENT)]:
             got = reference.call.outcome(compiled, observing=partial(seeded, seed))
             before, after = (reference.call.unchanged() | each.results for each in (first, got))
             is_fixed = all(k in before and k in after and same(before[k], after[k]) for k in changed)
             return changed[0] if is_fixed and not got.error else None
     return None
-
-
-def _changed(reference: Reference, a: Outcome, b: Outcome) -> list[str]:
-    ours, theirs = (reference.call.unchanged() | each.results for each in (a, b))
-    labels = (label for label in ours if label in theirs and not label.startswith(GRADIENT))
-    return [
-        label
-        for label in labels
-        if relative_distance([(ours[label], theirs[label])]) > max(_CLEAR, 8 * slack(ours[label].dtype))
-    ]

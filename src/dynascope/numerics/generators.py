@@ -24,8 +24,11 @@ class Generator:
 
 def generator_in(value: Any) -> Generator | None:
     kind, numpys = type(value), sys.modules.get("numpy.random")
-    if issubclass(kind, random.Random):  # Past any methods of a subclass.
-        return Generator(lambda: random.Random.getstate(value), lambda s: random.Random.setstate(value, s))
+    if kind is random.Random:
+        return Generator(value.getstate, value.setstate)
+    if issubclass(kind, random.Random):  # Past its own methods. Its attributes hold the rest of its state.
+        core: Any = super(random.Random, value)
+        return Generator(core.getstate, core.setstate)
     if kind is torch.Generator:
         return Generator(value.get_state, value.set_state)
     if numpys and (value is numpys or kind is numpys.RandomState):
@@ -34,8 +37,3 @@ def generator_in(value: Any) -> Generator | None:
         bits = value.bit_generator
         return Generator(lambda: bits.state, functools.partial(setattr, bits, "state"))
     return None
-
-
-def global_generators() -> dict[str, Any]:
-    numpys = {"NumPy's random generator": sys.modules.get("numpy.random")}
-    return {"Python's random generator": vars(random)["_inst"]} | {k: v for k, v in numpys.items() if v}

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import random
+import sys
+import types
 from typing import Any
 
 import torch
@@ -13,25 +16,52 @@ from dynascope.numerics.call import Call
 from dynascope.numerics.code import Code, Node, node_name
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.failures import excuse
-from dynascope.numerics.generators import Generator, generator_in, global_generators
+from dynascope.numerics.generators import Generator, generator_in
 from dynascope.numerics.reach import Scene
 from dynascope.numerics.summary import dtype_name
+from dynascope.text.syntax import nested_codes
 from dynascope.torch_internals import dispatch
-from dynascope.torch_internals.dispatch import Lens, foreign
+from dynascope.torch_internals.dispatch import Lens, Tensor, foreign
 
 
 def has_custom_operators(captured: Code) -> bool:
     return any(dispatch.is_custom(node.target) for code in captured.walk() for node in code.graph.nodes)
 
 
-def users_kernels() -> dict[str, Any]:
-    """The functions behind each `custom_op` of the user's. Torch does not give out those of a `Library`."""
-    found = {}
-    for name, definition in list(OPDEFS.items()):
-        code = getattr(definition._init_fn, "__code__", None)
-        if code and not is_library(code.co_filename):
-            found[name] = (definition._init_fn, definition._backward_fn, *definition._backend_fns.values())
-    return found
+def _kernels(definition: Any) -> tuple[Any, ...]:
+    """The functions behind a `custom_op` of the user's. Torch does not give out those of a `Library`."""
+    code = getattr(definition and definition._init_fn, "__code__", None)
+    if code is None or is_library(code.co_filename):
+        return ()
+    return definition._init_fn, definition._backward_fn, *definition._backend_fns.values()
+
+
+def _names_in(scene: Scene) -> set[str]:
+    functions = (value for value in scene.values.values() if type(value) is types.FunctionType)
+    return {name for each in functions for code in nested_codes(each.__code__) for name in code.co_names}
+
+
+def kernels_in(scene: Scene) -> dict[str, Any]:
+    """Of the operators that the scene holds, or that its functions name under `torch.ops`."""
+    names = _names_in(scene)
+    return {
+        name: kernels
+        for name, definition in list(OPDEFS.items())
+        if (id(definition) in scene.paths or names.issuperset(name.split("::")))
+        and (kernels := _kernels(definition))
+    }
+
+
+def _generators_of(op: Any) -> dict[str, Generator]:
+    """Only those that its code names, since another thread may be drawing from any other."""
+    scene = Scene({"its kernels": _kernels(OPDEFS.get(op._schema.name))})
+    reached = dict(scene.values)
+    if id(random) in scene.paths:
+        reached["Python's random generator"] = vars(random)["_inst"]
+    numpy = sys.modules.get("numpy")
+    if numpy and id(numpy) in scene.paths and "random" in _names_in(scene):
+        reached["NumPy's random generator"] = numpy.random
+    return {path: generator for path, value in reached.items() if (generator := generator_in(value))}
 
 
 class OwnDraws(Lens):
@@ -46,9 +76,7 @@ class OwnDraws(Lens):
         if not dispatch.is_custom(op):
             return foreign(op, *args, **kwargs)
         if op not in self._known:
-            scene = Scene(global_generators() | {"its kernels": users_kernels().get(op._schema.name)})
-            reached = ((path, generator_in(value)) for path, value in scene.values.items())
-            self._known[op] = {path: generator for path, generator in reached if generator}
+            self._known[op] = _generators_of(op)
         generators = self._known[op]
         states = {path: generator.read() for path, generator in generators.items()}
         try:
@@ -69,15 +97,21 @@ def _marks(state: Any) -> list[Any]:
 class _FakeCheck(Code):
     def __init__(self, code: Code) -> None:
         super().__init__(code.graph, code.attributes)
-        self.wrong: list[tuple[Node, str, str]] = []
+        self.doubts: list[
+            tuple[Node, Any, Tensor, str]
+        ] = []  # With the fake's type, the result and its type.
 
     def _evaluate(self, node: Node, args: Any, kwargs: Any) -> Any:
         value = super()._evaluate(node, args, kwargs)
-        for (dtype, shape), real in zip(node.meta.get("faked", ()), dispatch.tensors(value), strict=False):
-            sizes = zip(shape, real.shape, strict=False)
-            if (dtype, len(shape)) != (real.dtype, real.dim()) or any(a not in (None, b) for a, b in sizes):
-                self.wrong.append((node, _type_text(dtype, shape), _type_text(real.dtype, real.shape)))
+        for faked, real in zip(node.meta.get("faked", ()), dispatch.tensors(value), strict=False):
+            if not _fits(real, *faked):
+                self.doubts.append((node, faked, real, _type_text(real.dtype, real.shape)))
         return value
+
+
+def _fits(real: Tensor, dtype: torch.dtype, shape: list[int | None]) -> bool:
+    sizes = zip(shape, real.shape, strict=False)
+    return (dtype, len(shape)) == (real.dtype, real.dim()) and all(a in (None, b) for a, b in sizes)
 
 
 def _type_text(dtype: torch.dtype, shape: Any) -> str:
@@ -89,14 +123,18 @@ def wrong_fake(captured: Code, call: Call) -> Discovery | None:
     check = _FakeCheck(captured)
     try:
         call.replay(check)
+    except Incomparable:
+        return None
     except Exception as error:  # What follows a wrong fake may not run.
         excuse(error)
-    if not check.wrong:
-        return None
-    node, faked, real = check.wrong[0]
-    message = (
-        f"the fake of the custom operator {node_name(node)} gives {faked}, where the operator gives {real}"
-    )
-    found = Discovery("divergence", "captured", message, details=["The compiler goes by the fake."])
-    found.blame([node])
-    return found
+    for node, faked, result, real in check.doubts:
+        # An operator such as `unsqueeze_` has since reshaped both the fake's result and the real one.
+        if not _fits(result, *faked):
+            name, traced = node_name(node), _type_text(*faked)
+            message = (
+                f"the fake of the custom operator {name} gives {traced}, where the operator gives {real}"
+            )
+            found = Discovery("divergence", "captured", message, details=["The compiler goes by the fake."])
+            found.blame([node])
+            return found
+    return None

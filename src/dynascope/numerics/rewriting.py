@@ -97,7 +97,7 @@ def _name_number(found: Discovery, call: WholeCall, node: Node, captured: Trace)
         given = f", which is given {numbers[1]!r} in place of {numbers[0]!r}: "
         found.message = found.message.replace(": ", given, 1)
         call.eager_outcome(observing=(assignment := Assignment(places[-1], numbers[0])))
-        if assignment.found:
+        if assignment.found and not causes.is_passed(numbers[0], node, captured):
             name, site = assignment.found
             found.sites.insert(0, site)
             found.details.insert(0, f"In eager, this line makes {name} {numbers[0]!r}.")

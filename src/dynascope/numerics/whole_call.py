@@ -16,7 +16,7 @@ from dynascope.numerics.call import RandomState, Results
 from dynascope.numerics.code import Code, cursor
 from dynascope.numerics.facts import RESULT, Facts, facts_of, is_result
 from dynascope.numerics.failures import excuse
-from dynascope.numerics.operators import users_kernels
+from dynascope.numerics.operators import kernels_in
 from dynascope.numerics.reach import Scene
 from dynascope.numerics.state import Arguments, State
 from dynascope.numerics.traits import Traits, traits_of
@@ -57,7 +57,8 @@ class WholeCall:
         }
         self.state = State(self._roots(args, kwargs) | hooks)
         # Apart from the rest, since the checks of each graph run its operators again.
-        self.kernels = State(users_kernels())
+        self._kernel_roots = kernels_in(self.state.scene)
+        self.kernels = State(self._kernel_roots)
         self._unchanged: Results = {}
         self.has_only_losses = False  # Whether to go back from the returned scalars alone, if there are any.
 
@@ -100,7 +101,7 @@ class WholeCall:
                 outcome.error = error
             made = range(first, dispatch.next_sequence_number())
             outcome.random_end = RandomState()
-            outcome.kernel_facts = facts_of(Scene(users_kernels()), self.kernels.scene)
+            outcome.kernel_facts = facts_of(Scene(self._kernel_roots), self.kernels.scene)
             end = Scene({**self._roots(args, kwargs), RESULT: result})
             returned = self._observe(outcome, result, start, end, versions)
             # A scalar that the call only stores, such as an auxiliary loss, is added to the loss later.
