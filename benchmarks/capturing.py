@@ -8,12 +8,11 @@ import tempfile
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import dynascope
-from benchmarks.measuring import Row, fastest, in_new_process, side_by_side
+from benchmarks.measuring import Row, fastest, in_new_process
 
 
 def first_training_step(layers: int, options: dict[str, bool] | None) -> float:
@@ -40,11 +39,11 @@ def cold_step(layers: int, options: dict[str, bool] | None) -> float:
 
 
 def cold_compile() -> Iterator[Row]:
-    return _cold("under capture", {}, ((2, 9), (20, 3)), 1.1)
+    return _cold("under capture", {}, ((2, 10), (20, 2)), 1.1)
 
 
 def with_passes() -> Iterator[Row]:
-    return _cold("with --passes", {"passes": True}, ((2, 9),), 1.15)
+    return _cold("with --passes", {"passes": True}, ((2, 10),), 1.15)
 
 
 def _cold(
@@ -52,11 +51,19 @@ def _cold(
 ) -> Iterator[Row]:
     versions = f"torch {version('torch')}, transformers {version('transformers')}"
     for layers, rounds in sizes:
-        ratio, detail = side_by_side(
-            partial(cold_step, layers, None), partial(cold_step, layers, options), rounds
+        # One compile varies by more than capture adds, so many are added up, each side first in turn.
+        # Running the two at once would flatter the slower, which has the machine to itself at its end.
+        plain, watched = list[float](), list[float]()
+        for turn in range(rounds):
+            for times, given in [(plain, None), (watched, options)][:: -1 if turn % 2 else 1]:
+                times.append(cold_step(layers, given))
+        ratios = [after / before for before, after in zip(plain, watched, strict=True)]
+        detail = (
+            f"{sum(watched) / rounds:.1f} s and {sum(plain) / rounds:.1f} s, "
+            f"the means of {rounds} pairs from {min(ratios):.2f}x to {max(ratios):.2f}x"
         )
         measure = f"Cold Inductor compile of GPT-2 at {layers} layers {how}, against no capture"
-        yield Row(measure, ratio, f"{detail}; {versions}", at_most=limit)
+        yield Row(measure, sum(watched) / sum(plain), f"{detail}; {versions}", at_most=limit)
 
 
 def calls_and_survivors() -> list[float]:

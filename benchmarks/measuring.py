@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,19 +55,6 @@ def fastest(
             action()
             best[index] = min(best[index], clock() - started)
     return best
-
-
-def side_by_side(plain: Callable[[], float], watched: Callable[[], float], rounds: int) -> tuple[float, str]:
-    """The median ratio of two measures that each start a process, and its detail.
-
-    A machine's speed drifts by more than capture adds, so the two run at the same time.
-    """
-    with ThreadPoolExecutor(2) as pool:
-        pairs = [list(pool.map(lambda measure: measure(), (plain, watched))) for _ in range(rounds)]
-    ranked = sorted((after / before, after, before) for before, after in pairs)
-    ratio, after, before = ranked[rounds // 2]
-    spread = f"from {ranked[0][0]:.2f}x to {ranked[-1][0]:.2f}x"
-    return ratio, f"{after:.2f} s and {before:.2f} s, the median of {rounds} pairs {spread}"
 
 
 def in_new_process(function: Callable[..., Any], *args: object, env: dict[str, str] | None = None) -> Any:

@@ -10,6 +10,7 @@ import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -19,7 +20,7 @@ from typing import Any
 import psutil
 
 import dynascope
-from benchmarks.measuring import Row, in_new_process, side_by_side
+from benchmarks.measuring import Row, in_new_process
 
 _SAMPLE_SECONDS = 0.004
 _PARTS = {  # By how a file's path within the package begins.
@@ -118,14 +119,17 @@ def cost() -> Iterator[Row]:
         ("GPT-2 at 4 layers on aot_eager", gpt2_step, 1.05),
         ("200 tiny functions on the eager backend", tiny_functions, 1.15),
     ):
-        ratio, detail = side_by_side(
-            partial(in_new_process, run, False), partial(in_new_process, run, True), rounds=5
-        )
-        detail += f"; {torch_version}"
-        if ratio > most:
+        # A machine's speed drifts by more than capture adds, so the two sides run at the same time.
+        with ThreadPoolExecutor(2) as pool:
+            pairs = [list(pool.map(partial(in_new_process, run), (False, True))) for _ in range(5)]
+        pairs.sort(key=lambda pair: pair[1] / pair[0])
+        plain, watched = pairs[len(pairs) // 2]
+        spread = " to ".join(f"{pair[1] / pair[0]:.2f}x" for pair in (pairs[0], pairs[-1]))
+        detail = f"{watched:.2f} s and {plain:.2f} s, the median of pairs from {spread}; {torch_version}"
+        if watched / plain > most:
             shares = in_new_process(where_time_goes, run.__name__)
             detail += "; of the time, " + ", ".join(f"{part} {share:.1%}" for part, share in shares.items())
-        yield Row(f"Processor time of compiling {what} under capture", ratio, detail, at_most=most)
+        yield Row(f"Processor time of compiling {what} under capture", watched / plain, detail, at_most=most)
     written, size = in_new_process(recompiles)
     detail = f"{written / 1e6:.1f} MB and {size / 1e6:.1f} MB; {torch_version}"
     yield Row("Bytes written for 500 recompiles, against the dump's size", written / size, detail, at_most=3)
