@@ -490,3 +490,27 @@ def test_a_variable_that_only_shares_the_wrong_numbers_value(source_of):
         return x[:width] * (2 + torch.compiler.is_compiling())
 
     assert source_of(only_finding(torch.compile(scale, backend="eager"), torch.ones(3))).startswith("return")
+
+
+def test_a_new_hook_is_named_with_the_line_that_calls_its_module():
+    def double(module, inputs, outputs):
+        return tuple(gradient * 2 for gradient in inputs)
+
+    def step(x):
+        return layer(x + 1)
+
+    layer, fast, x = nn.Linear(3, 3), unguarded(step), torch.ones(3, requires_grad=True)
+    fast(x)
+    layer.register_full_backward_hook(double)
+    lines = [location.line for location in only_finding(fast, x).locations]
+    assert lines == [double.__code__.co_firstlineno, step.__code__.co_firstlineno + 1]
+
+
+def test_a_pass_is_not_blamed_for_an_output_whose_shape_is_wrong_without_it():
+    def swap(x):
+        old = x[:]
+        x.data = torch.ones(3, 4)
+        return old
+
+    skip_if_right(swap, lambda: torch.zeros(2, 3))
+    assert only_finding(swap, torch.zeros(2, 3)).transform == ""

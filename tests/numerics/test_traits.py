@@ -194,3 +194,22 @@ def test_what_was_not_compared_comes_first(capture, capsys):
     assert printed.out.startswith("1 of 2 graphs not compared with eager")
     assert "Numerics: 1 of 2 graphs not compared with eager" in printed.err
     assert "no finding" not in printed.out + printed.err
+
+
+def test_a_skipped_cast_to_fewer_bits_is_a_lesser_finding(source_of):
+    def skipping(gm, inputs):
+        for node in gm.graph.find_nodes(op="call_method", target="half"):
+            node.replace_all_uses_with(node.args[0])
+        gm.recompile()
+        return gm
+
+    def quantize(x):
+        narrow = x.half()
+        return narrow.float() * 2
+
+    x = torch.arange(20.0) / 7
+    result = dynascope.compare(torch.compile(quantize, backend=skipping), x)
+    (finding,) = result.lesser_findings
+    assert (result.ok, source_of(finding)) == (True, "narrow = x.half()")
+    assert "skips a cast to float16 and back" in finding.message
+    assert not dynascope.compare(torch.compile(quantize, backend="aot_eager"), x).lesser_findings

@@ -93,7 +93,7 @@ class Comparing:
             return None
         are_right = not any(check.notes for check in checks)
         with host.paused():
-            return composition_finding(self._reference, compiled, new, graphs_are_right=are_right)
+            return composition_finding(self._reference, compiled, host, new, graphs_are_right=are_right)
 
     def _file_notes(self, session: Session) -> None:
         if not self._reference.call.state.scene.is_whole:

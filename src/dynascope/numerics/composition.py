@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from dynascope.numerics import facts
-from dynascope.numerics.code import Site
+from dynascope.numerics.code import Site, site_of
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.judge import Mismatch, relative_distance
 from dynascope.numerics.python_lines import LineWatch, defined_at, site_of_caller
 from dynascope.numerics.reference import ROUNDED, Reference
+from dynascope.numerics.stages import Subject
+from dynascope.numerics.watch import Host
 from dynascope.numerics.whole_call import Outcome
+from dynascope.torch_internals.dispatch import foreign
 
 _PARTS = "Each graph is right by itself, and so is Dynamo's rewriting when the graphs run eagerly."
 _HIDDEN = "A hook on a tensor that a compiled graph returned misses the gradient that flows inside the graph."
+_TWICE = "So an in-place change to the shape or strides of one, as by resize_() or t_(), changes the other."
+_VARYING = (
+    "Each call began from the same state, so the compiled code keeps some of its own, "
+    "or reads memory that was never written."
+)
 
 
 class _TensorHooks(TorchFunctionMode):  # type: ignore[misc]
@@ -32,6 +40,23 @@ class _TensorHooks(TorchFunctionMode):  # type: ignore[misc]
             if self._are_idle:
                 return function(args[0], lambda _: None)
         return function(*args, **kwargs or {})
+
+
+class _Twins:
+    """Runs a compiled graph, and gives a new view for each tensor object that it returns a second time."""
+
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+
+    def __call__(self, subject: Subject, args: Sequence[Any]) -> Any:
+        assert subject.compiled
+        outputs, nodes = list(foreign(subject.compiled, *args)), subject.captured.outputs
+        first: dict[int, int] = {}
+        for index, output in enumerate(outputs):
+            if torch.is_tensor(output) and (twin := first.setdefault(id(output), index)) != index:
+                outputs[index] = output.view_as(output)
+                self.sites.append(site_of(max(nodes[twin], nodes[index])))
+        return outputs
 
 
 def _far_off(reference: Reference, got: Outcome) -> Mismatch | None:
@@ -50,7 +75,7 @@ def _far_off(reference: Reference, got: Outcome) -> Mismatch | None:
 
 
 def composition_finding(
-    reference: Reference, compiled: Callable[..., Any], first: Outcome, *, graphs_are_right: bool
+    reference: Reference, compiled: Callable[..., Any], host: Host, first: Outcome, *, graphs_are_right: bool
 ) -> Discovery | None:
     """`first` is from the call that compiled the function."""
     call = reference.call
@@ -62,9 +87,13 @@ def composition_finding(
     call.eager_outcome(observing=lambda _: hooks)
     idle = call.eager_outcome(observing=lambda _: _TensorHooks(are_idle=True)) if hooks.sites else None
     found = Discovery("divergence", "", "the compiled call leaves eager", sites=[defined_at(call.function)])
-    if _varies(first, later, mismatch.label):
-        found.message = "only the compiled results change from call to call"
-        found.details = ["Each call began from the same state, so the compiled code keeps some of its own."]
+    with host.running(twins := _Twins()):
+        apart = call.outcome(compiled)
+    if twins.sites and not apart.error and not _far_off(reference, apart):
+        found.message = "a graph returns one tensor object twice, where eager has a tensor and a view of it"
+        found.sites, found.details = twins.sites, [_TWICE, "With two objects, the compiled call is right."]
+    elif _varies(first, later, mismatch.label):
+        found.message, found.details = "only the compiled results change from call to call", [_VARYING]
     elif idle and not _varies(idle, outcome, mismatch.label):
         found.message, found.stage = "the hook on this tensor has no effect when compiled", "aot"
         found.sites, found.details = hooks.sites, [_HIDDEN, "Without it, eager gives the compiled results."]

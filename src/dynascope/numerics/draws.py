@@ -29,6 +29,10 @@ class Sampler(Protocol):
 INDUCTOR_DRAWS = {"inductor_random", "inductor_randint"}
 
 
+class OtherDraws(Incomparable):
+    """Eager can run, but not with the compiled graph's random numbers."""
+
+
 @dataclass
 class Draw:
     family: str  # The distribution: rand, randn, bernoulli...
@@ -136,18 +140,18 @@ class Replay(Lens):
         result = foreign(op, *args, **kwargs)
         state.restore()
         if written or not torch.is_tensor(result):
-            raise Incomparable(f"{op} draws random numbers inside its kernel")
+            raise OtherDraws(f"{op} draws random numbers inside its kernel")
         return result.copy_(self._take(op, _family(op), result.shape, chance))
 
     def _take(self, op: Any, family: str, shape: Any, chance: Any) -> Tensor:
         draw = self._draws.pop() if self._draws else Draw("", None)
         value = draw.value if draw.family == family else draw.mask if family == "bernoulli" else None
         if value is None or value.shape != shape:
-            raise Incomparable(f"the compiled graph draws the random numbers of {op} in another way")
+            raise OtherDraws(f"the compiled graph draws the random numbers of {op} in another way")
         # A pass may have moved the threshold, and eager must not follow it there.
         is_moved = value is draw.mask and type(chance) is float and abs(chance - draw.chance) > 1e-6
         return draw.mask_for(chance) if draw.mask_for and is_moved else value
 
     def finish(self) -> None:
         if self._draws:
-            raise Incomparable("the compiled graph draws more random numbers than eager does")
+            raise OtherDraws("the compiled graph draws more random numbers than eager does")

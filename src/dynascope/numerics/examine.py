@@ -11,13 +11,15 @@ from dynascope.numerics.assumptions import broken_assumption, mishandled_overlap
 from dynascope.numerics.call import Call, Results
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, site_of
 from dynascope.numerics.discovery import Discovery, operator_phrase
+from dynascope.numerics.draws import OtherDraws
 from dynascope.numerics.failures import excuse
-from dynascope.numerics.judge import Baseline, Mismatch
+from dynascope.numerics.judge import Baseline, Mismatch, other_type
 from dynascope.numerics.lenses import Fill
 from dynascope.numerics.narrow import Culprit, InductorSearch, wrong_decomposition
 from dynascope.numerics.nonfinite import Origin, find_origin
 from dynascope.numerics.operators import wrong_fake
 from dynascope.numerics.passes import Judge, wrong_pass
+from dynascope.numerics.recomputation import drawn_again
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.numerics.stages import PhaseCall, Stages, post_grad
 from dynascope.numerics.summary import worst_kind
@@ -25,6 +27,7 @@ from dynascope.numerics.trace import Trace
 from dynascope.numerics.trait_findings import overreach
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, foreign
+from dynascope.torch_internals.imitation import imitated
 
 WORDS = {"nan": "NaN", "inf": "an infinity"}
 
@@ -56,6 +59,12 @@ class Examination:
         except Incomparable as reason:
             self.notes.append(f"not compared: {reason}")
             mismatches = []
+            if (
+                isinstance(reason, OtherDraws)
+                and not only_non_finite
+                and (found := self._other_dtype(actual))
+            ):
+                return found
         self.compared = baseline is not None
         kind = worst_kind(actual)
         if kind and baseline:
@@ -73,6 +82,24 @@ class Examination:
             return untraced(kind, "no single operator could be blamed")
         return None
 
+    def _other_dtype(self, actual: Results) -> Discovery | None:
+        """All that can be compared when eager draws its own numbers, since shapes may depend on those."""
+        eager = self._call.run(self._subject.captured, [Fill()])
+        label = next(
+            (each for each, t in eager.items() if each in actual and actual[each].dtype != t.dtype), None
+        )
+        if label is None:
+            return None
+        trace, mismatch = self._decomposable(), other_type(label, actual[label], eager[label])
+        nodes = trace.leading_to(self._call.run(self._subject.captured, [trace, Fill()])[label])
+        if found := self._in_decompositions(nodes):
+            found.reproducer = None  # It would hold the draws against each other too.
+        else:
+            found = Discovery("divergence", "", f"the compiled graph leaves eager: {mismatch.description}")
+            found.blame(nodes[::-1])
+            found.details.append("It could not be narrowed, so all the operators that lead to it are listed.")
+        return found
+
     def _non_finite(self, kind: str, actual: Results, baseline: Baseline | None) -> Discovery | None:
         in_eager = in_aot = None
         if baseline and worst_kind(baseline.eager) in (kind, "nan"):
@@ -86,7 +113,12 @@ class Examination:
             return None
         found = _describe_origin(kind, origin, "eager" if in_eager else "aot")
         found.compiled_sites = [site_of(node) for node in in_aot.excerpt.operators] if in_aot else []
-        if in_eager:
+        if in_eager and any(imitated(node.target) for node in self._subject.captured.graph.nodes):
+            found.stage = ""
+            found.details.append(
+                "The captured graph does so too, but it imitates NumPy, which itself may not."
+            )
+        elif in_eager:
             found.details.append("Eager does the same on these inputs, so the compiler is not the cause.")
         elif baseline:
             found.details.append("Eager does not: the graph that AOTAutograd traced is the first that does.")
@@ -117,7 +149,7 @@ class Examination:
             found = self._unplaced(stage, mismatch, actual)
         elif early:
             mismatch = next((m for m in early if m.label == mismatch.label), early[0])
-            found = self._in_aot(mismatch)
+            found = drawn_again(self._stages, baseline, mismatch) or self._in_aot(mismatch)
         else:
             placed = self._in_pieces(stage)
             if placed is None and self._call.random_state:
@@ -210,7 +242,7 @@ class Examination:
         return found
 
     def _is_wrong_with(self, code: Code, each: PhaseCall) -> bool:
-        """Whether the results stay just as they are with `code` in place of the only piece.
+        """Whether the results are still wrong with `code` in place of the only piece.
 
         AOTAutograd makes some outputs itself, whatever the graph gives for them.
         """
@@ -220,18 +252,28 @@ class Examination:
         if each.names != [node.name for node in pieces[0].code.inputs]:
             return False
         results = self._call.run(self._stages.compiled, [Fill()], route=lambda _, args: code.run(args))
-        return not Baseline(lambda *_: results, self._call.unchanged).doubtful(self._aot())
+        return bool(Baseline(self._eager, self._call.unchanged).mismatches(results))
+
+    def _decomposable(self) -> Trace:
+        """A trace that keeps the inputs of each operator which has a decomposition."""
+        tables = [piece.decompositions for piece in self._subject.pieces[:1]]
+        return Trace(keep={dispatch.base_name(op).rstrip("_") for table in tables for op in table})
+
+    def _in_decompositions(self, nodes: Sequence[Node]) -> Discovery | None:
+        for piece in self._subject.pieces[:1]:
+            if culprit := wrong_decomposition(nodes, piece.decompositions, self._stages.compiler):
+                what = f"the decomposition of {operator_phrase(culprit.nodes)}"
+                return _describe_culprit("aot", what, culprit, transform=what)
+        return None
 
     def _in_aot(self, mismatch: Mismatch) -> Discovery:
         if found := self._in_passes(self._stages.pre_grad()):
             return found
-        table = self._subject.pieces[0].decompositions
-        eager, aot = Trace(keep={dispatch.base_name(op).rstrip("_") for op in table}), Trace()
+        eager, aot = self._decomposable(), Trace()
         result = (self._call.unchanged() | self._eager([eager, Fill()]))[mismatch.label]
-        if culprit := wrong_decomposition(eager.leading_to(result), table, self._stages.compiler):
-            what = f"the decomposition of {operator_phrase(culprit.nodes)}"
-            return _describe_culprit("aot", what, culprit, transform=what)
-        if found := self._in_passes(self._stages.joint()):
+        if found := self._in_decompositions(eager.leading_to(result)) or self._in_passes(
+            self._stages.joint()
+        ):
             return found
         results = self._call.unchanged() | self._aot([aot])
         autocast = any(enabled for _, enabled, _ in self._call.modes.autocast)

@@ -62,6 +62,12 @@ def facts_of(scene: Scene, start: Scene) -> Facts:
     return {path: _fact(path, value, scene, start) for path, value in scene.values.items()}
 
 
+def array_text(array: Any) -> str:
+    kind = type(array).__name__ if array.ndim else "number"
+    numbers = sys.modules["numpy"].array2string(array, threshold=6)
+    return f"the {array.dtype} {kind} {' '.join(numbers.split())}"
+
+
 def _fact(path: str, value: Any, scene: Scene, start: Scene) -> Fact:
     kind, numpy = type(value), sys.modules.get("numpy")
     if isinstance(value, torch.Tensor):
@@ -71,8 +77,7 @@ def _fact(path: str, value: Any, scene: Scene, start: Scene) -> Fact:
     if kind is float:
         return Fact(repr(value), value)
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biufc":
-        numbers = numpy.array(value) if value.size <= _LARGEST_ARRAY else None
-        return Fact(f"the {value.dtype} {kind.__name__} {numpy.array2string(value, threshold=6)}", numbers)
+        return Fact(array_text(value), numpy.array(value) if value.size <= _LARGEST_ARRAY else None)
     is_container = isinstance(value, (tuple, list, deque, dict, set, frozenset))
     if not is_container and (
         static.is_plain(value) or isinstance(value, enum.Enum) or kind.__module__ in _PRINTED

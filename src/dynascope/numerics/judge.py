@@ -43,6 +43,11 @@ class Mismatch:
     slack: float = 0.0
 
 
+def other_type(label: str, got: Tensor, eager: Tensor) -> Mismatch:
+    kinds = [f"{dtype_name(t.dtype)}{list(t.shape)}" for t in (got, eager)]
+    return Mismatch(label, f"{label} is {kinds[0]} where eager gives {kinds[1]}")
+
+
 def slack(dtype: Any) -> float:
     """The relative error that any element of this dtype is granted."""
     if not (dtype.is_floating_point or dtype.is_complex):
@@ -193,8 +198,7 @@ class Baseline:
 
     def _judge(self, label: str, got: Tensor, eager: Tensor) -> Mismatch | None:
         if (got.shape, got.dtype) != (eager.shape, eager.dtype):
-            kinds = [f"{dtype_name(t.dtype)}{list(t.shape)}" for t in (got, eager)]
-            return Mismatch(label, f"{label} is {kinds[0]} where eager gives {kinds[1]}")
+            return other_type(label, got, eager)
         grant = slack(eager.dtype)
         precise = self.precise.get(label)
         precise = precise if precise is not None and precise.shape == eager.shape else None

@@ -14,7 +14,7 @@ from dynascope.numerics.call import Call, Results, copy_all
 from dynascope.numerics.code import Code, Excerpt, Node, Piece, ancestors, site_of
 from dynascope.numerics.draws import Sampler, is_draw
 from dynascope.numerics.failures import excuse
-from dynascope.numerics.judge import Baseline, Mismatch
+from dynascope.numerics.judge import Baseline, Mismatch, other_type
 from dynascope.numerics.lenses import UNINITIALISED, Fill
 from dynascope.numerics.reproducer import Reproducer
 from dynascope.torch_internals import dispatch
@@ -61,6 +61,12 @@ class _Trial:
             {k: v for k, v in results.items() if k == "output 0" or k not in eager or _alike(v, eager[k])}
         )
 
+    def other_type(self, results: Results) -> list[Mismatch]:
+        got, eager = results.get("output 0"), self.baseline.eager.get("output 0")
+        return (
+            [] if got is None or eager is None or _alike(got, eager) else [other_type("output 0", got, eager)]
+        )
+
 
 def _alike(a: Any, b: Any) -> bool:
     return bool(a.shape == b.shape and a.dtype == b.dtype)
@@ -80,17 +86,21 @@ def _signature(excerpt: Excerpt) -> str:
 
 
 def wrong_decomposition(nodes: Iterable[Node], table: dict[Any, Any], compiler: Compiler) -> Culprit | None:
-    """The first of eager's operators whose decomposition gives another result on the same inputs."""
+    """The first of eager's operators whose decomposition gives another result on the same inputs.
+
+    Of a result that is not deterministic, only the dtype and shape count.
+    """
     graphs: dict[str, Any] = {}
     for node in nodes:
         excerpt = node.meta.get("excerpt")
-        if excerpt is None or not _is_deterministic(node):
+        if excerpt is None:
             continue
         try:
             key = _signature(excerpt)
             graph = graphs[key] = graphs.get(key) or compiler.decompose(excerpt, table)
             trial = _Trial(excerpt)
-            mismatches = trial.mismatches(trial.call.run(Code(graph), [Fill()]))
+            results = trial.call.run(Code(graph), [Fill()])
+            mismatches = trial.mismatches(results) if _is_deterministic(node) else trial.other_type(results)
         except Exception as error:  # Not every operator can be traced alone. Matching values is tried next.
             excuse(error)
             continue

@@ -92,6 +92,14 @@ class Reference:
         if shaky:
             raise Incomparable("the function gives other results each time, even without compiling")
 
+    def shows(self, got: Outcome, departure: Departure) -> bool:
+        """Whether the same number or Python value is wrong in `got`."""
+        if departure.mismatch is None:
+            return departure.path in facts.differing(got.facts, self.outcome.facts, EXACT)
+        return any(
+            each.label == departure.mismatch.label for each in self.baseline.mismatches(self.results(got))
+        )
+
     @cached_property
     def untouched(self) -> facts.Facts:
         """Those of a call that changes nothing."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from dynascope.numerics import causes
+from dynascope.numerics.arrays import wrong_imitation
 from dynascope.numerics.branches import Branch, Branches, TracedLines
 from dynascope.numerics.code import Node, Site, places_of, site_of
 from dynascope.numerics.discovery import Discovery
@@ -61,15 +63,20 @@ def rewriting_findings(
         return
     if other_exception(actual, eager):
         return  # Its graphs do not run eagerly, as the watches have noted.
+
+    def in_numpy(found: Departure) -> Discovery | None:
+        wrong = wrong_imitation(reference.call, compiled, host, lambda got: not reference.shows(got, found))
+        return wrong and replace(wrong, kind=found.kind, message=f"{wrong.message}: {found.description}")
+
     for found in reference.python_departures(actual, eager, EXACT):
-        yield with_branches(_in_python(reference, found))
+        yield in_numpy(found) or with_branches(_in_python(reference, found))
 
     def trace(captured: Trace) -> Outcome:
         return reference.call.with_eager_graphs(compiled, host, [captured])
 
     for found in reference.tensor_departures(actual, eager):
         if found.mismatch:
-            yield _in_numbers(reference, found.mismatch, actual, trace, branches)
+            yield in_numpy(found) or _in_numbers(reference, found.mismatch, actual, trace, branches)
         elif found.trait:
             yield _in_trait(reference.call, found.trait, trace)
 

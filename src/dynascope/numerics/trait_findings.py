@@ -9,6 +9,7 @@ import torch
 
 from dynascope.numerics import causes
 from dynascope.numerics.call import Call
+from dynascope.numerics.casts import skipped_rounding
 from dynascope.numerics.code import Code, Node, interpret
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.failures import excuse
@@ -36,6 +37,9 @@ def trait_findings(
         if (key := f"{difference.kind} {difference.lesser}") not in known:
             known.add(key)
             found.append(_explain(stages, difference, eager))
+    if "cast" not in known and (cast := skipped_rounding(stages.subject.captured, call, outputs, args)):
+        known.add("cast")
+        found.append(cast)
     return found
 
 

@@ -54,7 +54,7 @@ class Host:
     active: bool = True
     seen_nan: bool = False
     captures: int = 0  # CUDA graphs that are being recorded, by any thread.
-    stand_in: Callable[[Code, Sequence[Any]], Any] | None = None  # Runs in place of every compiled graph.
+    stand_in: Callable[[Subject, Sequence[Any]], Any] | None = None  # Runs in place of every compiled graph.
     awaited: weakref.WeakSet[_Visit] = dataclasses.field(default_factory=weakref.WeakSet)  # With hooks.
 
     @property
@@ -67,6 +67,14 @@ class Host:
         for visit in list(self.awaited):
             while visit.handles:
                 visit.handles.pop().remove()
+
+    @contextmanager
+    def running(self, stand_in: Callable[[Subject, Sequence[Any]], Any]) -> Iterator[None]:
+        self.stand_in = stand_in
+        try:
+            yield
+        finally:
+            self.stand_in = None
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -134,7 +142,7 @@ class Watch:
 
     def around(self, call: patching.Call) -> Iterator[None]:
         if self._host.stand_in:
-            call.function, call.args = self._host.stand_in, (self._subject.captured, call.args)
+            call.function, call.args = self._host.stand_in, (self._subject, call.args)
         if self._host.stand_in or not self._host.active or cursor.busy:
             return
         if self._host.is_capturing:

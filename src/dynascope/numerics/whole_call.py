@@ -18,6 +18,7 @@ from dynascope.numerics.facts import RESULT, Facts, facts_of, is_result
 from dynascope.numerics.failures import excuse
 from dynascope.numerics.operators import kernels_in
 from dynascope.numerics.reach import Scene
+from dynascope.numerics.stages import Subject
 from dynascope.numerics.state import Arguments, State
 from dynascope.numerics.traits import Traits, traits_of
 from dynascope.numerics.watch import Host
@@ -194,15 +195,12 @@ class WholeCall:
     def with_eager_graphs(self, compiled: Any, host: Host, lenses: Sequence[Lens] = ()) -> Outcome:
         """Dynamo's rewriting of the function, with each of its graphs run eagerly."""
 
-        def run_eagerly(code: Code, args: Sequence[Any]) -> Any:
+        def run_eagerly(subject: Subject, args: Sequence[Any]) -> Any:
             with cursor.replaying(), _entered(lenses):
-                return code.run(args)
+                return subject.captured.run(args)
 
-        host.stand_in = run_eagerly
-        try:
+        with host.running(run_eagerly):
             return self.outcome(compiled, backward_lenses=lenses)
-        finally:
-            host.stand_in = None
 
     def time(self, compiled: Callable[..., Any], name: str) -> CallBenchmark:
         clock = timing.clock()
