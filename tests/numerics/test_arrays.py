@@ -47,7 +47,7 @@ def returned(a):
 )
 def test_the_line_is_named(function, make, kind, source_of):
     finding = only_finding(torch.compile(function, backend="eager"), make(5.0))
-    assert finding.message.startswith("Dynamo's imitation of numpy.flip is wrong")
+    assert finding.message.startswith("Dynamo's imitation of numpy.flip gives another result")
     assert (finding.kind, finding.stage) == (kind, "captured")
     assert "np.flip" in source_of(finding)
 
@@ -79,3 +79,37 @@ def test_a_nan_is_not_put_down_to_eager_without_trying_numpy():
     assert (nan.kind, nan.stage) == ("nan", "")
     assert "not the cause" not in " ".join(nan.details)
     assert wrong.operators == ["numpy.flip"]
+
+
+def test_a_nan_that_numpy_has_no_part_in():
+    result = dynascope.compare(
+        torch.compile(lambda x: x.log() * np.sqrt(2.0), backend="eager"), -torch.ones(2)
+    )
+    assert [finding.stage for finding in result.findings] == ["eager"]
+
+
+@pytest.mark.usefixtures("wrong_flip")
+def test_a_difference_that_does_not_matter_is_not_blamed():
+    def ordered(a):
+        return a[np.argsort(a)] + np.flip(a)
+
+    ties = np.random.default_rng(0).integers(0, 3, 100).astype(float)
+    assert only_finding(torch.compile(ordered, backend="eager"), ties).operators == ["numpy.flip"]
+
+
+def test_rounding_is_a_lesser_finding():
+    numbers = np.random.default_rng(0).normal(100, size=10000).astype("float32")
+    result = dynascope.compare(torch.compile(lambda a: np.cumsum(a)[-1] - a.sum(), backend="eager"), numbers)
+    assert result.ok and "rounds in another way" in result.lesser_findings[0].message
+
+
+def test_numpys_draws_are_not_compared():
+    result = dynascope.compare(torch.compile(lambda a: a + np.random.rand(5), backend="eager"), np.ones(5))
+    assert (result.findings, result.ok) == ([], False)
+    assert "draws other random numbers" in str(result)
+
+
+@pytest.mark.usefixtures("wrong_flip")
+def test_an_infinity_excuses_no_other_element():
+    fast = torch.compile(lambda a: np.flip(a) + np.array([-np.inf, 0, 0]), backend="eager")
+    assert dynascope.compare(fast, np.arange(3.0)).findings[-1].operators == ["numpy.flip"]

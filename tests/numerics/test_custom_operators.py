@@ -3,6 +3,7 @@
 import itertools
 import queue
 import random
+import statistics
 import threading
 
 import pytest
@@ -149,3 +150,33 @@ def test_an_operator_that_the_call_does_not_use_is_left_alone():
     unused = operator(lambda x: lazy(x))
     assert dynascope.compare(compiled(lambda x: x + 1), torch.ones(3)).ok
     assert unused(torch.ones(3)).shape == (3,)
+
+
+def importing(x):
+    from numpy.random import rand
+
+    return x + rand()
+
+
+uniform = np.random.uniform
+
+
+@pytest.mark.parametrize(
+    "kernel", [importing, lambda x: x + uniform(), lambda x: x + statistics.NormalDist().samples(1)[0]]
+)
+def test_draws_of_a_librarys_operator_are_left_to_the_job(capture, kernel):
+    def job(function):
+        random.seed(0), np.random.seed(0)
+        return [function(torch.ones(3)).tolist() for _ in range(3)]
+
+    library = torch.library.Library("drawing", "DEF")
+    try:
+        library.define("draw(Tensor x) -> Tensor")
+        library.impl("draw", kernel, "CPU")
+        library.impl("draw", torch.empty_like, "Meta")
+        with capture(numerics=True) as run:
+            got = job(compiled(lambda x: torch.ops.drawing.draw(x)))
+    finally:
+        library._destroy()
+    assert got == job(kernel)
+    assert run.recording.checks[0].notes[0].endswith("random generator")

@@ -41,9 +41,8 @@ def test_a_checkpoint_that_draws_again_from_the_saved_state():
     def checkpointed(x):
         return torch.utils.checkpoint.checkpoint(noisy, x, use_reentrant=False)
 
-    assert dynascope.compare(
-        torch.compile(checkpointed, backend="aot_eager"), torch.ones(8, requires_grad=True)
-    ).ok
+    fast = torch.compile(checkpointed, backend="aot_eager")
+    assert dynascope.compare(fast, torch.ones(8, requires_grad=True)).findings == []
 
 
 def sample(x):

@@ -213,3 +213,14 @@ def test_a_skipped_cast_to_fewer_bits_is_a_lesser_finding(source_of):
     assert (result.ok, source_of(finding)) == (True, "narrow = x.half()")
     assert "skips a cast to float16 and back" in finding.message
     assert not dynascope.compare(torch.compile(quantize, backend="aot_eager"), x).lesser_findings
+
+
+def test_casts_that_are_written_to_or_moved_are_no_obstacle():
+    def widened(x):
+        return x.half().float().mul_(2)
+
+    def moved(x):
+        return (x.bfloat16().to("cpu").sin() * 3) @ x.bfloat16()
+
+    x = torch.rand(8, 8, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    assert dynascope.compare(widened, x).ok and dynascope.compare(moved, x).ok

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,30 +21,50 @@ from dynascope.text.terminal import clip
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.imitation import imitated
 
-_TOLERANCE = 1e-4
+_TOLERANCE, _HALF_TOLERANCE = 1e-4, 4e-3
+_MOST_EXPERIMENTS = 8
+
+
+@dataclass
+class _Trial:
+    spared: Collection[Node] = ()  # These keep the imitation's result.
+    wrong: dict[Node, tuple[str, str]] = field(default_factory=dict)  # The name, and both results in words.
+    rounded: dict[Node, str] = field(default_factory=dict)
+
+    def __call__(self, subject: Subject, args: Sequence[Any]) -> Any:
+        with cursor.replaying():
+            return _WithNumPy(subject.captured, self).run(args)
 
 
 class _WithNumPy(Code):
     """Takes NumPy's own result wherever that differs from the imitation's."""
 
-    def __init__(self, code: Code, wrong: dict[Node, tuple[str, str]]) -> None:
+    def __init__(self, code: Code, trial: _Trial) -> None:
         super().__init__(code.graph, code.attributes)
-        self._wrong = wrong  # With the function's name, and both results in words.
+        self._trial = trial
 
     def _evaluate(self, node: Node, args: Any, kwargs: Any) -> Any:
         # First, since the imitation may write to its arguments.
         answers = {name: _answer(each, args, kwargs) for name, each in imitated(node.target).items()}
         value = super()._evaluate(node, args, kwargs)
         answers = {name: answer for name, answer in answers.items() if answer is not None}
-        if not answers or not torch.is_tensor(value):
+        if not answers or not torch.is_tensor(value) or node in self._trial.spared:
             return value
         got = value.numpy(force=True)
-        if any(Fact("", got).agrees(Fact("", answer), _TOLERANCE) for answer in answers.values()):
+
+        def within(tolerance: float) -> list[str]:
+            return [name for name, each in answers.items() if Fact("", got).agrees(Fact("", each), tolerance)]
+
+        if within(0):
             return value
-        name, answer = next(iter(answers.items()))
-        texts = (clip(array_text(each), 100) for each in (got, answer))
-        self._wrong.setdefault(node, (name, "It gives {}, where NumPy gives {}.".format(*texts)))
-        return torch.from_numpy(answer).to(value.device)
+        close = within(_HALF_TOLERANCE if value.itemsize == 2 else _TOLERANCE)
+        name = next(iter(close or answers))
+        if close:
+            self._trial.rounded.setdefault(node, name)
+        else:
+            texts = (clip(array_text(each), 100) for each in (got, answers[name]))
+            self._trial.wrong.setdefault(node, (name, "It gives {}, where NumPy gives {}.".format(*texts)))
+        return torch.from_numpy(answers[name]).to(value.device)
 
 
 def _answer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -66,19 +87,25 @@ def wrong_imitation(
     call: WholeCall, compiled: Callable[..., Any], host: Host, is_right: Callable[[Outcome], bool]
 ) -> Discovery | None:
     """Its message still lacks what differs in the end."""
-    wrong: dict[Node, tuple[str, str]] = {}
 
-    def run(subject: Subject, args: Sequence[Any]) -> Any:
-        with cursor.replaying():
-            return _WithNumPy(subject.captured, wrong).run(args)
+    def mends(trial: _Trial) -> bool:
+        with host.running(trial):
+            outcome = call.outcome(compiled)
+        return bool(trial.wrong or trial.rounded) and not outcome.error and is_right(outcome)
 
-    with host.running(run):
-        outcome = call.outcome(compiled)
-    if not wrong or outcome.error or not is_right(outcome):
+    if not mends(trial := _Trial()):
         return None
-    name, results = next(iter(wrong.values()))
-    found = Discovery("divergence", "captured", f"Dynamo's imitation of {name} is wrong")
-    found.blame(list(wrong))
-    found.operators = list(dict.fromkeys(name for name, _ in wrong.values()))
-    found.details += [results, "With NumPy's own results, the captured graphs agree with eager."]
+    for node in list(trial.wrong)[:_MOST_EXPERIMENTS]:  # Such as the order of ties, which may not matter.
+        if mends(fewer := _Trial([*trial.spared, node])):
+            trial = fewer
+    names = {node: name for node, (name, _) in trial.wrong.items()} or trial.rounded
+    found = Discovery(
+        "divergence", "captured", "Dynamo's imitation of NumPy rounds in another way", lesser=True
+    )
+    for name, results in list(trial.wrong.values())[:1]:
+        found.message, found.lesser = f"Dynamo's imitation of {name} gives another result", False
+        found.details.append(results)
+    found.blame(list(names))
+    found.operators = list(dict.fromkeys(names.values()))
+    found.details.append("With NumPy's own results, the captured graphs agree with eager.")
     return found

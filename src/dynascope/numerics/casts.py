@@ -21,20 +21,23 @@ def _is_cast(node: Node) -> bool:
 
 
 class _Unrounded(Code):
-    """Skips each cast to fewer bits that only other casts use."""
+    """Where a cast widens what another has narrowed, it takes the numbers from before both."""
 
     def __init__(self, code: Code) -> None:
         super().__init__(code.graph, code.attributes)
-        casts = filter(_is_cast, code.graph.nodes)
-        self.undone = {node for node in casts if node.users and all(map(_is_cast, node.users))}
+        self.undone = {node for node in code.graph.nodes if _is_cast(node) and any(map(_is_cast, node.users))}
+        self._sources: dict[Node, Any] = {}
         self.skipped: dict[Node, Any] = {}  # With the dtype.
 
     def _evaluate(self, node: Node, args: Any, kwargs: Any) -> Any:
         value = super()._evaluate(node, args, kwargs)
-        are_floats = node in self.undone and all(map(_is_float, (value, args[0])))
-        if are_floats and value.itemsize < args[0].itemsize and value.device == args[0].device:
-            self.skipped[node] = value.dtype
-            return args[0]
+        if not (_is_cast(node) and _is_float(value) and _is_float(args[0])):
+            return value
+        if node in self.undone and value.itemsize < args[0].itemsize:
+            self._sources[node] = args[0].clone()
+        elif node.args[0] in self._sources and value.itemsize > args[0].itemsize:
+            self.skipped[node.args[0]] = args[0].dtype
+            return self._sources[node.args[0]].to(value, copy=True)
         return value
 
 

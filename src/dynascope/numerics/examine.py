@@ -16,7 +16,7 @@ from dynascope.numerics.failures import excuse
 from dynascope.numerics.judge import Baseline, Mismatch, other_type
 from dynascope.numerics.lenses import Fill
 from dynascope.numerics.narrow import Culprit, InductorSearch, wrong_decomposition
-from dynascope.numerics.nonfinite import Origin, find_origin
+from dynascope.numerics.nonfinite import Origin, find_origin, follows_numpy
 from dynascope.numerics.operators import wrong_fake
 from dynascope.numerics.passes import Judge, wrong_pass
 from dynascope.numerics.recomputation import drawn_again
@@ -27,7 +27,6 @@ from dynascope.numerics.trace import Trace
 from dynascope.numerics.trait_findings import overreach
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, foreign
-from dynascope.torch_internals.imitation import imitated
 
 WORDS = {"nan": "NaN", "inf": "an infinity"}
 
@@ -113,7 +112,7 @@ class Examination:
             return None
         found = _describe_origin(kind, origin, "eager" if in_eager else "aot")
         found.compiled_sites = [site_of(node) for node in in_aot.excerpt.operators] if in_aot else []
-        if in_eager and any(imitated(node.target) for node in self._subject.captured.graph.nodes):
+        if in_eager and follows_numpy(self._subject.captured, site_of(origin.excerpt.operators[0])):
             found.stage = ""
             found.details.append(
                 "The captured graph does so too, but it imitates NumPy, which itself may not."

@@ -36,7 +36,7 @@ class Fact:
             return (self.text, self.keys) == (other.text, other.keys)
         if isinstance(a, float):
             return self.text == other.text or math.isclose(a, b, rel_tol=tolerance)
-        scale = tolerance * float(abs(b[b == b]).max(initial=0)) if a.dtype.kind in "fc" else 0
+        scale = tolerance * float(abs(b[abs(b) < math.inf]).max(initial=0)) if a.dtype.kind in "fc" else 0
         close = sys.modules["numpy"].allclose
         return (a.dtype, a.shape) == (b.dtype, b.shape) and bool(close(a, b, 0, scale, equal_nan=True))
 

@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from dynascope.numerics.call import Results, copy_all
-from dynascope.numerics.code import Excerpt, Site, cursor
+from dynascope.numerics.code import Code, Excerpt, Site, ancestors, cursor, site_of
 from dynascope.numerics.lenses import UNINITIALISED, fresh_results, is_inexact
 from dynascope.numerics.summary import position
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor, foreign
+from dynascope.torch_internals.imitation import imitated
 
 MOST_SUSPECTS = 64
 _GIVEN = ("the graph's own inputs", Site())  # The source of an infinity that no operator of it made.
@@ -132,3 +133,10 @@ def find_origin(kind: str, run: Callable[[Lens], Results]) -> Origin | None:
             trial.origin.spoiled = worse[0]
             return trial.origin
     return None
+
+
+def follows_numpy(captured: Code, site: Site) -> bool:
+    """Whether the operator at `site` belongs to Dynamo's imitation of NumPy, or uses a result of that."""
+    nodes = [node for node in captured.graph.nodes if site_of(node).stack_trace == site.stack_trace]
+    exact = [node for node in nodes if site_of(node) is site]
+    return any(imitated(node.target) for node in ancestors(exact or nodes))

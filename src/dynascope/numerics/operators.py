@@ -5,6 +5,8 @@ from __future__ import annotations
 import random
 import sys
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,11 +19,15 @@ from dynascope.numerics.code import Code, Node, node_name
 from dynascope.numerics.discovery import Discovery
 from dynascope.numerics.failures import excuse
 from dynascope.numerics.generators import Generator, generator_in
+from dynascope.numerics.python_lines import is_the_users
 from dynascope.numerics.reach import Scene
 from dynascope.numerics.summary import dtype_name
 from dynascope.text.syntax import nested_codes
 from dynascope.torch_internals import dispatch
 from dynascope.torch_internals.dispatch import Lens, Tensor, foreign
+
+_PYTHONS, _NUMPYS = "Python's random generator", "NumPy's random generator"
+_METHODS: tuple[Any, ...] = (types.MethodType, types.BuiltinMethodType)
 
 
 def has_custom_operators(captured: Code) -> bool:
@@ -52,16 +58,43 @@ def kernels_in(scene: Scene) -> dict[str, Any]:
     }
 
 
+def _shared_generators() -> dict[str, Generator]:
+    shared = {_PYTHONS: vars(random)["_inst"], _NUMPYS: sys.modules.get("numpy.random")}
+    return {name: generator for name, value in shared.items() if (generator := generator_in(value))}
+
+
 def _generators_of(op: Any) -> dict[str, Generator]:
     """Only those that its code names, since another thread may be drawing from any other."""
     scene = Scene({"its kernels": _kernels(OPDEFS.get(op._schema.name))})
     reached = dict(scene.values)
     if id(random) in scene.paths:
-        reached["Python's random generator"] = vars(random)["_inst"]
+        reached[_PYTHONS] = vars(random)["_inst"]
     numpy = sys.modules.get("numpy")
     if numpy and id(numpy) in scene.paths and "random" in _names_in(scene):
-        reached["NumPy's random generator"] = numpy.random
+        reached[_NUMPYS] = numpy.random
     return {path: generator for path, value in reached.items() if (generator := generator_in(value))}
+
+
+@contextmanager
+def _noting_frames(ran: dict[types.CodeType, dict[str, Any]]) -> Iterator[None]:
+    """`ran` gets the code that this thread runs, with its globals. A profiler's own function must stay."""
+    if sys.getprofile():
+        yield
+        return
+    sys.setprofile(lambda frame, *_: ran.setdefault(frame.f_code, frame.f_globals))
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def _may_draw(code: types.CodeType, scope: dict[str, Any]) -> bool:
+    """Whether it names a `random` module, or a method of a generator."""
+    methods = (scope[name] for name in code.co_names if type(scope.get(name)) in _METHODS)
+    return is_the_users(code.co_filename) and (
+        any("random" in name.split(".") for name in code.co_names)
+        or any(generator_in(method.__self__) for method in methods)
+    )
 
 
 class OwnDraws(Lens):
@@ -77,12 +110,16 @@ class OwnDraws(Lens):
             return foreign(op, *args, **kwargs)
         if op not in self._known:
             self._known[op] = _generators_of(op)
-        generators = self._known[op]
+        named, ran = self._known[op], dict[types.CodeType, dict[str, Any]]()
+        generators = _shared_generators() | named
         states = {path: generator.read() for path, generator in generators.items()}
         try:
-            result = foreign(op, *args, **kwargs)
+            with _noting_frames(ran):
+                result = foreign(op, *args, **kwargs)
         finally:
             moved = [path for path in states if _marks(generators[path].read()) != _marks(states[path])]
+            if moved and not any(_may_draw(*each) for each in ran.items()):
+                moved = [path for path in moved if path in named]
             for path in moved:
                 generators[path].write(states[path])
         if moved:

@@ -82,8 +82,8 @@ class Reference:
                 odd = [replace(tied[0], lesser=False, risk="A gradient flows through it that eager stops.")]
             mismatches = [mismatch for mismatch in mismatches if not mismatch.label.startswith(GRADIENT)]
         mismatches.sort(key=lambda mismatch: mismatch.label.startswith(GRADIENT))
-        if mismatches and got.random_end != self.outcome.random_end:
-            raise Incomparable("the compiled function draws other random numbers than eager does")
+        if mismatches:
+            self.require_same_draws(got)
         doubtful = set(self.baseline.doubtful(self.results(got)))
         shaky = doubtful and doubtful & self.shaky
         for mismatch in [mismatch for mismatch in mismatches if mismatch.label not in shaky][:1]:
@@ -91,6 +91,10 @@ class Reference:
         yield from (Departure(each.kind, each.description, trait=each) for each in odd[:1])
         if shaky:
             raise Incomparable("the function gives other results each time, even without compiling")
+
+    def require_same_draws(self, got: Outcome) -> None:
+        if got.random_end != self.outcome.random_end:
+            raise Incomparable("the compiled function draws other random numbers than eager does")
 
     def shows(self, got: Outcome, departure: Departure) -> bool:
         """Whether the same number or Python value is wrong in `got`."""

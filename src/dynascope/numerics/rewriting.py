@@ -69,6 +69,8 @@ def rewriting_findings(
         return wrong and replace(wrong, kind=found.kind, message=f"{wrong.message}: {found.description}")
 
     for found in reference.python_departures(actual, eager, EXACT):
+        if found.path in eager.facts and eager.facts[found.path].numbers is not None:
+            reference.require_same_draws(actual)
         yield in_numpy(found) or with_branches(_in_python(reference, found))
 
     def trace(captured: Trace) -> Outcome:
