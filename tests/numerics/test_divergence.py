@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import pytest
+from numerics.calling import aot_with
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -21,13 +22,6 @@ def run_block(backend="inductor", **options):
     torch.manual_seed(0)
     x, weight = torch.randn(8, 8), torch.randn(8, 8, requires_grad=True)
     torch.compile(block, backend=backend, **options)(x, weight).sum().backward()
-
-
-def aot_with(decompositions):
-    from functorch.compile import nop
-    from torch._dynamo.backends.common import aot_autograd
-
-    return aot_autograd(fw_compiler=nop, decompositions=decompositions)
 
 
 @contextmanager

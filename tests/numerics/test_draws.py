@@ -1,20 +1,13 @@
 """Faults in graphs that draw random numbers."""
 
 import pytest
-from numerics.calling import only_finding
+from numerics.calling import aot_with, only_finding
 
 import dynascope
 
 torch = pytest.importorskip("torch")
 aten = torch.ops.aten
 pytestmark = pytest.mark.usefixtures("own_temporary_folder")
-
-
-def aot_with(**options):
-    from functorch.compile import nop
-    from torch._dynamo.backends.common import aot_autograd
-
-    return aot_autograd(fw_compiler=nop, **options)
 
 
 def noisy(x):

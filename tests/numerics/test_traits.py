@@ -1,6 +1,7 @@
 """What is checked besides values, on which calls, and what is said of the rest."""
 
 import pytest
+from numerics.calling import aot_with, skipping
 
 import dynascope
 from dynascope.cli import main
@@ -12,13 +13,6 @@ aten = torch.ops.aten
 def altering(change):
     """A backend whose outputs go through `change`."""
     return lambda gm, inputs: lambda *args: change(*gm(*args))
-
-
-def aot_with(decompositions):
-    from functorch.compile import nop
-    from torch._dynamo.backends.common import aot_autograd
-
-    return aot_autograd(fw_compiler=nop, decompositions=decompositions)
 
 
 def three(x):
@@ -197,18 +191,12 @@ def test_what_was_not_compared_comes_first(capture, capsys):
 
 
 def test_a_skipped_cast_to_fewer_bits_is_a_lesser_finding(source_of):
-    def skipping(gm, inputs):
-        for node in gm.graph.find_nodes(op="call_method", target="half"):
-            node.replace_all_uses_with(node.args[0])
-        gm.recompile()
-        return gm
-
     def quantize(x):
         narrow = x.half()
         return narrow.float() * 2
 
     x = torch.arange(20.0) / 7
-    result = dynascope.compare(torch.compile(quantize, backend=skipping), x)
+    result = dynascope.compare(torch.compile(quantize, backend=skipping("half")), x)
     (finding,) = result.lesser_findings
     assert (result.ok, source_of(finding)) == (True, "narrow = x.half()")
     assert "skips a cast to float16 and back" in finding.message

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 import pytest
-from numerics.calling import compiled, only_finding, unguarded
+from numerics.calling import compiled, only_finding, skipping, unguarded
 
 import dynascope
 
@@ -273,18 +273,12 @@ def test_a_branch_is_blamed_only_if_it_leads_to_the_wrong_value(source_of, funct
 
 
 def test_one_tensor_object_for_a_tensor_and_its_view(source_of):
-    def dropping_views(gm, inputs):
-        for node in gm.graph.find_nodes(op="call_method", target="view"):
-            node.replace_all_uses_with(node.args[0])
-        gm.recompile()
-        return gm
-
     def turn(x):
         base = x + 1
         same = base.view(2, 3)
         torch.compiler.disable(lambda t: t.t_())(same)
         return base * 2
 
-    finding = only_finding(torch.compile(turn, backend=dropping_views), torch.ones(2, 3))
+    finding = only_finding(torch.compile(turn, backend=skipping("view")), torch.ones(2, 3))
     assert finding.message.startswith("a graph returns one tensor object twice")
     assert source_of(finding) == "same = base.view(2, 3)"

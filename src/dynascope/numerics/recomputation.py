@@ -35,8 +35,8 @@ def drawn_again(stages: Stages, baseline: Baseline, mismatch: Mismatch) -> Disco
     pieces = {piece.direction: piece for piece in stages.subject.pieces}
     if not (stages.call.tangents and len(stages.subject.pieces) == len(pieces) == 2):
         return None
-    backward, values = _draws(pieces["backward"]), dict[str, Any]()
-    again = [node for name, node in backward.items() if name in _draws(pieces["forward"])]
+    forward, values = _draws(pieces["forward"]), dict[str, Any]()
+    again = [node for name, node in _draws(pieces["backward"]).items() if name in forward]
     if not again:
         return None
 

@@ -65,16 +65,16 @@ def _places(
     call: WholeCall, departure: Departure, cause: Suspect | None, parted: list[tuple[list[Node], list[Node]]]
 ) -> list[Site]:
     """From the surest evidence that there is."""
-    affected = _first_affected(call, cause, departure.mismatch.label) if cause and departure.mismatch else []
-    if cause and cause.site and cause.site.stack_trace:
-        return [cause.site, *affected]
-    if parted:
+    own = [cause.site] if cause and cause.site and cause.site.stack_trace else []
+    if parted and not own:
         old, new = parted[0]
         return [Site((new or old)[0].stack_trace or "")]
+    if cause and departure.mismatch:
+        return own + _first_affected(call, cause, departure.mismatch.label)
     if departure.kind == "state" and not cause:
         call.eager_outcome(observing=(watch := LineWatch(departure.path)))
         return [watch.changed_at] if watch.changed_at else []
-    return affected
+    return own
 
 
 def stale_cache_finding(
